@@ -1,0 +1,25 @@
+"""Fills torch.compile's disk cache on several cores, since one workload after another would take minutes."""
+
+import multiprocessing
+import sys
+from concurrent.futures import ProcessPoolExecutor, wait
+
+import warpfold as wf
+from benchmarks.libraries import match_threads
+from benchmarks.measure import bind
+
+
+def precompile(cases, device):
+    """Only saves time: whatever fails here is compiled again, and reported, when its turn comes."""
+    workers = min(wf.get_num_threads() * 3 // 4, len(cases) // 2, 12)
+    if workers < 2:
+        return
+    print(f"torch.compile: {len(cases)} workloads in {workers} processes", file=sys.stderr, flush=True)
+    context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+    with ProcessPoolExecutor(workers, context, initializer=match_threads) as pool:
+        wait([pool.submit(_compile, case, device) for case in cases])
+
+
+def _compile(case, device):
+    workload = case.build(device)
+    bind(workload.peers["torch.compile"], workload, workload.input.create(device)).call()
