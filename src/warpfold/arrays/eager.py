@@ -1,0 +1,168 @@
+"""Plans that run at once: place the arrays, allocate the results, launch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, library_of
+from warpfold.launch import executable
+from warpfold.program import build
+from warpfold.program.lowering import Buffer, Program, lower
+from warpfold.program.recipe import Recipe, identity, in_order
+from warpfold.program.steps import Input, Step
+from warpfold.program.warp import Matrices
+
+checked_target: str | None = None  # see `warpfold.checking`
+
+
+class Call:
+    """A recipe lowered for particular arrays. Results go to the library and device of the first array."""
+
+    def __init__(self, recipe: Recipe, arrays: Sequence[Array], out: Array | None) -> None:
+        self.recipe = recipe
+        self.libraries = [_eager_library(x) for x in arrays]
+        self.places = [library.placement(x) for library, x in zip(self.libraries, arrays)]
+        self.gpu = self.places[0].gpu
+        for place in self.places:
+            if place.gpu not in (None, self.gpu):
+                raise ValueError(
+                    f"the first array is on {device_name(self.gpu)} but another is on {device_name(place.gpu)}; move it"
+                )
+        self.uploads = [k for k, place in enumerate(self.places) if place.gpu != self.gpu]
+        for k in self.uploads:
+            self.places[k] = Placement(Buffer.contiguous(recipe.inputs[k].shape, recipe.inputs[k].dtype))
+        if out is None:
+            self.results = [Placement(Buffer.contiguous(step.shape, step.dtype), self.gpu) for step in recipe.outputs]
+        else:
+            self.results = [self._place_out(out)]
+
+    def _place_out(self, out: Array) -> Placement:
+        if self.recipe.is_tuple:
+            raise TypeError("out= cannot be used when the result is a tuple")
+        (result,), place = self.recipe.outputs, _eager_library(out).placement(out)
+        if place.buffer.dtype != result.dtype:
+            raise TypeError(f"out must have dtype {result.dtype}, not {place.buffer.dtype}")
+        if place.buffer.shape != result.shape:
+            raise ValueError(f"out must have shape {result.shape}, not {place.buffer.shape}")
+        if place.gpu != self.gpu:
+            raise ValueError(f"out must be on {device_name(self.gpu)}, not {device_name(place.gpu)}")
+        if place.buffer.overlaps_itself():
+            raise ValueError(f"out has cells that overlap (strides {place.buffer.strides} bytes); pass a plain array")
+        return place
+
+    def program(self) -> Program:
+        recipe = self.recipe
+        if any(place.pending for place in (*self.places, *self.results)):
+            outputs = recipe.applied(list(map(_resolved, recipe.inputs, self.places)))
+            recipe = recipe._replace(outputs=tuple(map(_resolved, outputs, self.results)))
+        return lower(recipe, [place.buffer for place in self.results], [place.buffer for place in self.places])
+
+
+def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_matrices: bool = True) -> Plan:
+    call = Call(recipe, arrays, out)
+    lead, handles = call.libraries[0], [library.handle() for library in call.libraries]
+    checks = _matrix_checks(call, arrays) if checks_matrices else []
+    allocators = [lead.allocator(arrays[0], step.shape, step.dtype) for step in recipe.outputs]
+    if call.gpu is None:
+        execute = executable.on_host(call.program(), checked_target)
+    else:
+        execute = executable.on_gpu(call.program(), lead.gpu(arrays[0]), [len(allocators) + k for k in call.uploads])
+    for k in call.uploads:
+        handles[k] = lambda x, view=call.libraries[k].host_view: view(x).tobytes()  # type: ignore[misc]
+    handle, is_tuple = handles[0], recipe.is_tuple
+
+    def run(arrays: Sequence[Array], out: Array | None) -> Any:
+        for check in checks:
+            check(arrays)
+        results = [allocate() for allocate in allocators]
+        execute(*map(handle, results), *[each(x) for each, x in zip(handles, arrays)])
+        return tuple(results) if is_tuple else results[0]
+
+    def run_simply(arrays: Sequence[Array], out: Array | None, allocate: Callable[[], Array] = allocators[0]) -> Any:
+        result = allocate()
+        execute(handle(result), handle(arrays[0]))
+        return result
+
+    if out is None:
+        return run if checks or is_tuple or len(arrays) > 1 else run_simply
+    library, into = _eager_library(out), call.results[0].buffer
+    out_handle = library.handle()
+    # An input overlaps `out` if the distance between their first cells lies between these bounds.
+    neighbours = [
+        (
+            k,
+            call.libraries[k].address,
+            place.buffer.origin - place.buffer.span - into.origin,
+            place.buffer.origin + into.span - into.origin,
+        )
+        for k, place in enumerate(call.places)
+        if k not in call.uploads
+    ]
+    detour: list[Plan] = []
+
+    def run_into(arrays: Sequence[Array], out: Array | None) -> Any:
+        if not library.is_writable(out):
+            raise ValueError(f"{recipe.name}: out is read-only; pass a writable array")
+        first = library.address(out)
+        for k, address, least, most in neighbours:
+            if least < address(arrays[k]) - first < most:
+                return run_through_temporary(arrays, out)
+        for check in checks:
+            check(arrays)
+        execute(out_handle(out), *[each(x) for each, x in zip(handles, arrays)])
+        library.written(out)
+        return out
+
+    def run_through_temporary(arrays: Sequence[Array], out: Array | None) -> Any:
+        if not detour:
+            detour.append(plan(recipe, arrays, None))
+        temporary = detour[0](arrays, None)
+        if len(detour) == 1:
+            detour.append(plan(identity(recipe.outputs[0]), [temporary], out))
+        return detour[1]([temporary], out)
+
+    return run_into
+
+
+def _matrix_checks(call: Call, arrays: Sequence[Array]) -> list[Callable[[Sequence[Array]], None]]:
+    """For each stack of warp matrices that comes from host memory, a function that refuses bad ones."""
+    checks = []
+    for step in in_order(call.recipe.outputs):
+        if type(step) is Matrices:
+            needed = in_order(step.operands)
+            used = [k for k, source in enumerate(call.recipe.inputs) if source in needed]
+            if call.gpu is not None and not set(used) <= set(call.uploads):
+                step.refuse_square("on a GPU")
+            elif used:
+                checks.append(_matrix_check(step, used, call, arrays))
+    return checks
+
+
+def _matrix_check(
+    step: Matrices, used: list[int], call: Call, arrays: Sequence[Array]
+) -> Callable[[Sequence[Array]], None]:
+    (given,) = step.operands
+    views = [(k, call.libraries[k].host_view) for k in used]
+    if type(given) is Input:
+        ((position, view),) = views
+        return lambda arrays: step.check(view(arrays[position]))
+    part = Recipe(call.recipe.name, tuple([call.recipe.inputs[k] for k in used]), (given,))
+    compute = plan(part, [view(arrays[position]) for position, view in views], None)
+    return lambda arrays: step.check(compute([view(arrays[position]) for position, view in views], None))
+
+
+def _eager_library(x: Array) -> EagerLibrary:
+    library = library_of(x)
+    assert isinstance(library, EagerLibrary)
+    return library
+
+
+def _resolved(step: Step, place: Placement) -> Step:
+    for operation in place.pending:
+        step = build.elementwise(operation, step)
+    return step
+
+
+def device_name(gpu: int | None) -> str:
+    return "the CPU" if gpu is None else f"GPU {gpu}"

@@ -1,0 +1,1 @@
+"""`fuse` and `explain`: a Python function traced on placeholders into one recipe."""

@@ -1,0 +1,68 @@
+"""Machine code by key: from the disk cache or the compiler, and loaded into this process."""
+
+import ctypes
+from collections.abc import Callable, Hashable
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from warpfold.jit import disk, targets
+from warpfold.jit.targets import Target
+
+Generator = Callable[[Any, str], None]  # adds the function of the given name to a module
+
+
+class CacheInfo(NamedTuple):
+    """How many kernels this process has built, and how many it has read from disk."""
+
+    compiled: int
+    loaded: int
+
+
+_counts = {"compiled": 0, "loaded": 0}
+_addresses: dict[Hashable, int] = {}
+
+
+def cache_info() -> CacheInfo:
+    """The number of kernels that this process has `compiled`, and `loaded` from the disk cache.
+
+    >>> wf.cache_info()._fields
+    ('compiled', 'loaded')
+    """
+    return CacheInfo(**_counts)
+
+
+def machine_code(key: Hashable, target: Target, generate: Generator, *, counted: bool = True) -> tuple[str, bytes]:
+    """The function's name and code. The `repr` of `key` must determine what `generate` does."""
+    with targets.lock:
+        entry = disk.entry_name(repr((key, target)))
+        name, code, source = f"warpfold_{entry}", disk.read(entry), "loaded"
+        if code is None:
+            module = ir.Module()
+            generate(module, name)
+            code, source = targets.binary(module, target), "compiled"
+            disk.write(entry, code)
+        _counts[source] += counted
+        return name, code
+
+
+def host_function(key: Hashable, generate: Generator, *, counted: bool = True) -> int:
+    """The address of a function for this CPU. It stays valid for the life of the process."""
+    if (address := _addresses.get(key)) is None:
+        with targets.lock:
+            if (address := _addresses.get(key)) is None:
+                name, code = machine_code(key, targets.host(), generate, counted=counted)
+                engine = _engine()
+                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+                engine.finalize_object()
+                address = _addresses[key] = engine.get_function_address(name)
+    return address
+
+
+@cache
+def _engine() -> Any:
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), targets.machine(targets.host()))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # threads may still be in its code when Python exits
+    return engine

@@ -1,0 +1,73 @@
+"""The disk cache of machine code. Whatever goes wrong with it costs only a compile."""
+
+import contextlib
+import hashlib
+import os
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import llvmlite
+import platformdirs
+
+MAX_BYTES = 128 << 20
+_SUFFIX = ".kernel"
+
+
+def entry_name(description: str) -> str:
+    """The name of the code that this release, on this LLVM, generates for `description`."""
+    return hashlib.sha256(_fingerprint() + description.encode()).hexdigest()[:32]
+
+
+def read(name: str) -> bytes | None:
+    try:
+        # Non-blocking, so that a pipe in the entry's place cannot hang the caller.
+        with open(os.open(_folder() / (name + _SUFFIX), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_uid != os.getuid() or status.st_mode & 0o022:
+                return None  # someone else could have written this, and it is about to be executed
+            content = file.read(status.st_size)
+    except OSError:
+        return None
+    return content[32:] if content and content[:32] == _checksum(name, content[32:]) else None
+
+
+def write(name: str, code: bytes) -> None:
+    with contextlib.suppress(OSError):
+        folder = _folder()
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(_SUFFIX, dir=folder)
+        try:
+            with open(handle, "wb") as file:
+                file.write(_checksum(name, code) + code)
+            os.replace(draft, folder / (name + _SUFFIX))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        if name.startswith("0"):  # listing the folder is too slow for every write
+            prune()
+
+
+def prune() -> None:
+    """Delete the oldest entries that exceed the bound."""
+    entries = [(path.stat(), path) for path in _folder().glob("*" + _SUFFIX)]
+    total = 0
+    for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def _folder() -> Path:
+    return Path(os.environ.get("WARPFOLD_CACHE_DIR") or platformdirs.user_cache_dir("warpfold")).expanduser()
+
+
+def _checksum(name: str, code: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + code).digest()
+
+
+@cache
+def _fingerprint() -> bytes:
+    digest = hashlib.sha256(f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    return digest.digest()

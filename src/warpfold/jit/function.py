@@ -1,0 +1,199 @@
+"""A function being generated: memory, calls and structured control flow."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from llvmlite import ir
+
+from warpfold.jit.value import I8, I32, I64, POINTER, Operand, Type, Value, vector
+
+T = TypeVar("T")
+VOID = ir.VoidType()
+
+
+class Function:
+    """Emits each pure computation once, so that kernels can restate what they need instead of passing it around."""
+
+    def __init__(self, module: Any, name: str, parameters: Sequence[Type], result: Type = VOID) -> None:
+        self.module = module
+        self.ir = ir.Function(module, ir.FunctionType(result, parameters), name)
+        self.ir.attributes.add("nounwind")
+        self._entry, self.builder = (ir.IRBuilder(self.ir.append_basic_block()) for _ in range(2))
+        self._entry.position_before(self._entry.branch(self.builder.block))
+        self.arguments = [Value(self, argument) for argument in self.ir.args]
+        self._scopes: list[dict[Hashable, Any]] = [{}, {}]  # what is already computed on the way to the current block
+
+    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """`compute()`, unless its result under `key` is still in reach."""
+        for scope in self._scopes:
+            if key in scope:
+                return scope[key]  # type: ignore[no-any-return]
+        result = self._scopes[-1][key] = compute()
+        return result
+
+    def at_entry(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Like `once`, but computed at the start of the function."""
+        builder, scopes = self.builder, self._scopes
+        self.builder, self._scopes = self._entry, scopes[:1]
+        result = self.once(key, compute)
+        self.builder, self._scopes = builder, scopes
+        return result
+
+    def pure(self, instruction: str, *operands: Any) -> Value:
+        def emit() -> Value:
+            arguments = [operand.ir if type(operand) is Value else operand for operand in operands]
+            return Value(self, getattr(self.builder, instruction)(*arguments))
+
+        return self.once((instruction, *operands), emit)
+
+    def constant(self, kind: Type, value: Any) -> Value:
+        if isinstance(kind, ir.IntType):
+            value &= (1 << kind.width) - 1
+        return self.at_entry((kind, repr(value)), lambda: Value(self, ir.Constant(kind, value)))
+
+    def lanes(self, element: Type, count: int) -> Value:
+        """The vector 0, 1, 2, ..."""
+        return self.constant(vector(element, count), list(range(count)))
+
+    def intrinsic(self, name: str, *operands: Value, result: Type = None) -> Value:
+        """A pure LLVM intrinsic; without `result`, one that is overloaded on the type of its operands."""
+        if result is None:
+            first = operands[0]
+            name, result = (
+                f"{name}.{f'v{first.lanes}' if first.lanes else ''}{first.element.intrinsic_name}",
+                first.ir.type,
+            )
+        return self.once((name, *operands), lambda: self.call(f"llvm.{name}", result, *operands))
+
+    def call(self, callee: str | Value, result: Type, *arguments: Value) -> Value:
+        """Call a function by name or through a pointer."""
+        signature = ir.FunctionType(result, [argument.ir.type for argument in arguments])
+        if isinstance(callee, str):
+            function = self.module.globals.get(callee) or ir.Function(self.module, signature, callee)
+        else:
+            function = copy.copy(callee.ir)
+            function.type = signature.as_pointer()  # llvmlite reads the signature from there
+        return Value(self, self.builder.call(function, [argument.ir for argument in arguments]))
+
+    def offset(self, pointer: Value, distance: Value | int) -> Value:
+        """`pointer` plus a number of bytes."""
+        if isinstance(distance, int) and not distance:
+            return pointer
+        step = self.constant(I32, distance) if isinstance(distance, int) else distance
+        return self.once((pointer, step), lambda: Value(self, self.builder.gep(pointer.ir, [step.ir], source_etype=I8)))
+
+    def address(self, pointer: Value) -> Value:
+        return self.pure("ptrtoint", pointer, I64)
+
+    def opaque(self, pointer: Value) -> Value:
+        """The same pointer, but LLVM no longer knows what it points to, so it forwards no stores through it."""
+        signature = ir.FunctionType(POINTER, [POINTER])
+        return Value(self, self.builder.asm(signature, "", "=r,0", [pointer.ir], side_effect=False))
+
+    def load(self, pointer: Value, kind: Type, align: int = 1) -> Value:
+        return Value(self, self.builder.load(pointer.ir, typ=kind, align=align))
+
+    def load_constant(self, pointer: Value, kind: Type, align: int = 1) -> Value:
+        """Load from memory that does not change while the function runs."""
+
+        def emit() -> Value:
+            value = self.load(pointer, kind, align)
+            value.ir.set_metadata("invariant.load", self.module.add_metadata([]))
+            return value
+
+        return self.once(("load", pointer, kind), emit)
+
+    def store(self, pointer: Value, value: Value, align: int = 1) -> None:
+        self.builder.store(value.ir, pointer.ir, align=align)
+
+    def stack(self, size: int) -> Value:
+        """Bytes of the function's own, aligned to a cache line."""
+
+        def emit() -> Value:
+            slot = self.builder.alloca(ir.ArrayType(I8, size))
+            slot.type, slot.align = POINTER, 64
+            return Value(self, slot)
+
+        return self.at_entry(object(), emit)
+
+    @contextmanager
+    def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:
+        with self.builder.if_then(condition.ir, likely), self._scope():
+            yield
+
+    def choose(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+        *,
+        likely: bool | None = None,
+    ) -> list[Value]:
+        """The values of whichever branch runs."""
+        ends = []
+        with self.builder.if_else(condition.ir, likely) as branches:
+            for branch, compute in zip(branches, (then, otherwise)):
+                with branch, self._scope():
+                    ends.append((compute(), self.builder.block))
+        (first, first_block), (second, second_block) = ends
+        return [self._phi((a, first_block), (b, second_block)) for a, b in zip(first, second, strict=True)]
+
+    @contextmanager
+    def loop(self, start: Operand, stop: Value) -> Iterator[Value]:
+        """Count from `start` up to `stop`. The body runs at least once."""
+        with self._cycle([stop.pair(start)[1]]) as ((counter,), repeat_while):
+            yield counter
+            repeat_while(counter + 1 < stop, [counter + 1])
+
+    def accumulate(
+        self, count: Value, initial: Sequence[Value], step: Callable[[Value, list[Value]], Sequence[Value]]
+    ) -> list[Value]:
+        """Replace the values by `step(i, values)` for each i below `count`, and at least once."""
+        with self._cycle([self.constant(count.element, 0), *initial]) as ((counter, *carried), repeat_while):
+            results = list(step(counter, carried))
+            repeat_while(counter + 1 < count, [counter + 1, *results])
+        return results
+
+    def repeat(self, body: Callable[[], Value]) -> None:
+        """Run `body` until it returns false."""
+        with self._cycle([]) as (_, repeat_while):
+            repeat_while(body(), [])
+
+    def finish(self, result: Value | None = None) -> None:
+        if result is None:
+            self.builder.ret_void()
+        else:
+            self.builder.ret(result.ir)
+
+    @contextmanager
+    def _cycle(self, initial: Sequence[Value]) -> Iterator[tuple[list[Value], Callable[[Value, list[Value]], None]]]:
+        before, head = self.builder.block, self.ir.append_basic_block()
+        self.builder.branch(head)
+        self.builder.position_at_end(head)
+        carried = [self._phi((value, before)) for value in initial]
+
+        def repeat_while(condition: Value, updated: list[Value]) -> None:
+            for phi, value in zip(carried, updated, strict=True):
+                phi.ir.add_incoming(value.ir, self.builder.block)
+            after = self.ir.append_basic_block()
+            self.builder.cbranch(condition.ir, head, after)
+            self.builder.position_at_end(after)
+
+        with self._scope():
+            yield carried, repeat_while
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._scopes.append({})
+        yield
+        self._scopes.pop()
+
+    def _phi(self, *incoming: tuple[Value, Any]) -> Value:
+        phi = self.builder.phi(incoming[0][0].ir.type)
+        for value, block in incoming:
+            phi.add_incoming(value.ir, block)
+        return Value(self, phi)

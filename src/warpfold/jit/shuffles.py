@@ -1,0 +1,63 @@
+"""Rearrangements of lanes across several vectors."""
+
+from collections.abc import Sequence
+
+from warpfold.jit.value import Value, bits_in
+
+_BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
+
+
+def concatenate(vectors: Sequence[Value]) -> Value:
+    if len(vectors) == 1:
+        return vectors[0]
+    half = 1 << (len(vectors) - 1).bit_length() - 1
+    first, second = concatenate(vectors[:half]), concatenate(vectors[half:])
+    padded = second.pick([min(lane, second.lanes - 1) for lane in range(first.lanes)])
+    return first.pick(range(first.lanes + second.lanes), padded)
+
+
+def interleave(vectors: Sequence[Value]) -> list[Value]:
+    """Lane 0 of each vector, then lane 1 of each, and so on, cut into vectors of the same length: a transposition."""
+    count, lanes = len(vectors), vectors[0].lanes
+    if count & (count - 1) or lanes & (lanes - 1) or lanes == 1:
+        whole = concatenate(vectors)
+        return [
+            whole.pick([k % count * lanes + k // count for k in range(i, i + lanes)])
+            for i in range(0, whole.lanes, lanes)
+        ]
+    block = max(8 * _BLOCK_BYTES // bits_in(vectors[0].element), 1)
+    if min(count, lanes) <= block:
+        return _zip_all(vectors, 1, lanes)
+    # Transpose every square of blocks in place, then move whole blocks.
+    squares = [_zip_all(vectors[i : i + block], 1, block) for i in range(0, count, block)]
+    columns = [_zip_all(column, block, lanes) for column in zip(*squares)]
+    if count <= lanes:
+        pieces = [_cut(column, count) for column in columns]
+        rows = [row for same_block in zip(*pieces) for row in same_block]
+        return [concatenate(rows[i : i + lanes // count]) for i in range(0, lanes, lanes // count)]
+    each = count // lanes
+    return [vector for i in range(0, len(squares), each) for column in columns for vector in column[i : i + each]]
+
+
+def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
+    """The same lanes in the same order, in vectors of another length."""
+    length = vectors[0].lanes
+    if length % lanes == 0:
+        return _cut(vectors, lanes)
+    if lanes % length == 0:
+        return [concatenate(vectors[i : i + lanes // length]) for i in range(0, len(vectors), lanes // length)]
+    return _cut([concatenate(vectors)], lanes)
+
+
+def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:
+    return [vector.pick(range(i, i + lanes)) for vector in vectors for i in range(0, vector.lanes, lanes)]
+
+
+def _zip_all(vectors: Sequence[Value], run: int, span: int) -> list[Value]:
+    """Interleave runs of `run` lanes from all the vectors, apart in each `span` lanes, by rounds of pairs."""
+    lanes, half = vectors[0].lanes, len(vectors) // 2
+    low = [i // span * span + i % span // (2 * run) * run + i % run + i // run % 2 * lanes for i in range(lanes)]
+    high = [lane + span // 2 for lane in low]
+    for _ in range(half.bit_length()):
+        vectors = [a.pick(order, b) for a, b in zip(vectors[:half], vectors[half:]) for order in (low, high)]
+    return list(vectors)

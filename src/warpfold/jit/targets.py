@@ -1,0 +1,107 @@
+"""The processors that code is compiled for, and the compilation itself."""
+
+from __future__ import annotations
+
+import os
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from warpfold.jit.function import Function
+from warpfold.jit.value import F16, F32, I8, I16, POINTER, vector
+
+# Held during all work with LLVM, so that a child process never inherits it half done.
+lock = threading.RLock()
+os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+_PTX_ARCHITECTURES = (75, 80, 86, 89, 90)  # the driver builds for anything newer from the last of these
+
+
+class Target(NamedTuple):
+    triple: str
+    cpu: str
+    features: str
+    vector_bytes: int
+    converts_half: bool  # whether float16 conversions are instructions; LLVM would call a missing helper
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+
+@cache
+def host() -> Target:
+    """This machine's CPU, or the one that WARPFOLD_CPU names, less what this machine lacks."""
+    with lock:
+        present = llvm.get_host_cpu_features()
+        if name := os.environ.get("WARPFOLD_CPU"):
+            lacking = [f"-{feature}" for feature, has in present.items() if not has]
+            return named_cpu(llvm.get_process_triple(), name, ",".join(lacking + ["+64bit"] * ("64bit" in present)))
+        width = 64 if present.get("avx512bw") else 32 if present.get("avx2") else 16
+        return Target(
+            llvm.get_process_triple(), llvm.get_host_cpu_name(), present.flatten(), width, present.get("f16c", True)
+        )
+
+
+def named_cpu(triple: str, name: str, features: str = "") -> Target:
+    """A CPU by its LLVM name. LLVM does not list a name's features, so they are read from a sample of its code."""
+    code = Function(ir.Module(), "sample", [POINTER])
+    (pointer,) = code.arguments
+    code.store(pointer, code.load(pointer, vector(I8, 64)) + 1)
+    code.store(code.offset(pointer, 64), code.load(pointer, F32).to(F16).view(I16))
+    code.finish()
+    text = assembly(code.module, Target(triple, name, features, 0, False))
+    widths = [
+        width
+        for register, width in (("zmm", 64), ("ymm", 32))
+        for line in text.splitlines()
+        if register in line and "b\t" in line
+    ]
+    return Target(triple, name, features, max(widths, default=16), "truncsfhf" not in text and "f2h" not in text)
+
+
+def cuda(capability: int) -> Target:
+    """An NVIDIA GPU of compute capability major · 10 + minor."""
+    architecture = max((known for known in _PTX_ARCHITECTURES if known <= capability), default=capability)
+    return Target("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78", 16, True)
+
+
+def machine(target: Target) -> Any:
+    _initialize()
+    family = llvm.Target.from_triple(target.triple)
+    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True)
+
+
+def assembly(module: Any, target: Target) -> str:
+    with lock:
+        backend = machine(target)
+        return str(backend.emit_assembly(_optimized(module, backend)))
+
+
+def binary(module: Any, target: Target) -> bytes:
+    """What the target's loader takes: PTX for a GPU, an object file for a CPU."""
+    if target.is_gpu:
+        return assembly(module, target).encode()
+    with lock:
+        backend = machine(target)
+        return bytes(backend.emit_object(_optimized(module, backend)))
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _optimized(module: Any, backend: Any) -> Any:
+    module.triple, module.data_layout = backend.triple, str(backend.target_data)
+    parsed = llvm.parse_assembly(str(module))
+    parsed.verify()
+    tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+    tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # kernels do all three
+    passes = llvm.create_pass_builder(backend, tuning)
+    passes.getModulePassManager().run(parsed, passes)
+    return parsed

@@ -1,0 +1,1 @@
+"""Schedules and the kernel frame for CPUs."""

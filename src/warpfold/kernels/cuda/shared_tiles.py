@@ -1,0 +1,85 @@
+"""Transposition through shared memory: a block reads a box in the source's order, and writes it in the target's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from warpfold.kernels.cuda.frame import THREADS
+from warpfold.kernels.schedule import SHARED, Phase, Schedule, Tiling
+from warpfold.kernels.structure import aligned_lanes, by_stride, floor_power
+from warpfold.program import index as ix
+from warpfold.program.index import Substitution, Var
+from warpfold.program.lowering import Buffer
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read
+
+K = dict(cells=4096, bytes=16384, lanes=4)
+
+
+def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
+    target = statement.target
+    in_target = statement.vars[::-1]
+    in_source = [var for var, _ in by_stride(read, statement.vars)]
+    in_source += [var for var in in_target if var not in in_source]
+    load_lanes = min(aligned_lanes(read, in_source[0], buffers), K["lanes"])
+    store_lanes = min(aligned_lanes(target, in_target[0], buffers), K["lanes"])
+    granules = {in_source[0]: load_lanes}
+    granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
+    sides = _box(in_source, in_target, granules, min(K["cells"], K["bytes"] // target.format.size))
+
+    tiling = Tiling(statement)
+    cells = {var: tiling.tile(var, side) for var, side in sides.items() if side > 1}
+    tiled = tiling.tiled()
+    address, stride = ix.ZERO, target.format.size
+    for var in filter(cells.__contains__, in_source):
+        if stride >= 32 and stride % 8 == 0:
+            stride += max(target.format.size, 4)  # an odd number of words apart, rows fall in different banks
+        address += ix.term(cells[var], stride)
+        stride *= sides[var]
+    staged, thread = Read(SHARED, address, target.format), Var(THREADS)
+    phases = [
+        _spread(
+            Statement((), staged, tiled.value), [cells[var] for var in in_source if var in cells], load_lanes, thread
+        ),
+        _spread(
+            Statement((), tiled.target, staged), [cells[var] for var in in_target if var in cells], store_lanes, thread
+        ),
+    ]
+    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // 2048) * 2048)
+
+
+def _box(in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], cells: int) -> dict[Var, int]:
+    """The sides of a box of up to `cells` cells, whose runs are about as long in either order."""
+    sides = {var: granules.get(var, 1) for var in in_target}
+    square = floor_power(math.isqrt(cells))
+    for order, wanted in ((in_source, square), (in_target, cells), (in_source, cells)):
+        for var in order:
+            room = cells // math.prod(sides.values()) * sides[var]
+            most, granule = min(room, wanted if wanted < var.extent // 2 else var.extent), granules.get(var, 1)
+            if most < var.extent:  # equal tiles overlap least, and a power of two is best aligned
+                most = max(most // granule, 1) * granule
+                even = -(-var.extent // -(-var.extent // most))
+                most = floor_power(most) if var.extent >= 8 * most else -(-even // granule) * granule
+            sides[var] = max(sides[var], most)
+            wanted //= sides[var]
+            if sides[var] < var.extent or wanted <= 1:
+                break
+    return sides
+
+
+def _spread(statement: Statement, order: Sequence[Var], lanes: int, thread: Var) -> Phase:
+    """Deal a box's cells to the threads, fastest variable first, in as many unrolled rounds as that takes."""
+    shape = [var.extent for var in order]
+    shape[0] //= lanes
+    row = 1  # rounds are whole rows apart, so that a thread keeps its place in a row
+    for side in shape:
+        if row * side > THREADS:
+            break
+        row *= side
+    each = THREADS // row * row
+    lane, turn = Var(lanes), Var(-(-math.prod(shape) // each))
+    top, *coordinates = ix.unflatten(ix.term(thread) + ix.term(turn, each), shape[::-1])
+    replacements: Substitution = dict(zip(order[::-1], [ix.border(top, shape[-1], "edge"), *coordinates]))
+    replacements[order[0]] = replacements[order[0]] * lanes + ix.term(lane)
+    return Phase(statement.replace(replacements, ()), lane, (turn,))

@@ -1,0 +1,78 @@
+"""Generates the code for one tile of a kernel: its value at each unrolled point, and the stores."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from warpfold.jit.value import I64, Value, integer, pack, where
+from warpfold.kernels.indexing import Point
+from warpfold.kernels.memory import Guards, Memory
+from warpfold.kernels.numbers import Arithmetic
+from warpfold.kernels.sampling import Sampler
+from warpfold.kernels.template import Access, Bits, Form, Node, Operation, Select, Total
+
+
+class Evaluator:
+    """Works on all of a tile's points at once, so that they share loops and branches."""
+
+    def __init__(self, memory: Memory, arithmetic: Arithmetic) -> None:
+        self.memory, self.arithmetic = memory, arithmetic
+        self.code, self.indexer, self.body = memory.code, memory.indexer, memory.body
+
+    def tile(self, origin: Point) -> None:
+        body = self.body
+        unrolled = sorted(body.unrolled, key=lambda pair: pair[0] == body.across)
+        names = [name for name, _ in unrolled]
+        cells = itertools.product(*[range(extent) for _, extent in unrolled])
+        points = [Point({**origin.values, **dict(zip(names, cell))}) for cell in cells]
+        vectors = self.vectors(body.value, points, ())
+        width = 1 if body.across is None else unrolled[-1][1]
+        for first in range(0, len(points), width):
+            self.memory.store(points[first], vectors[first : first + width])
+
+    def vectors(self, node: Node, points: Sequence[Point], guards: Guards) -> list[Value]:
+        return [value.splat(self.body.lanes) for value in self.values(node, points, guards)]
+
+    def values(self, node: Node, points: Sequence[Point], guards: Guards) -> list[Value]:
+        """The bits of `node` at each point: a vector, or a scalar where all lanes agree."""
+        if isinstance(node, Access):
+            return [self.memory.load(node, point, guards) for point in points]
+        if isinstance(node, Bits):
+            words = pack([self.indexer.number(slot, I64) for slot in node.slots])
+            return [words.view(integer(8 * len(node.slots)))[0].to(integer(node.size))] * len(points)
+        if isinstance(node, Operation):
+            operands = [self.values(operand, points, guards) for operand in node.operands]
+            return [self.arithmetic.apply(node.name, each, node.formats) for each in zip(*operands)]
+        if isinstance(node, Select):
+            return [self._select(node, point, guards) for point in points]
+        if isinstance(node, Total):
+            return self._total(node, points, guards)
+        return Sampler(node, self.memory, self.arithmetic, self.values).sample(points)
+
+    def _select(self, node: Select, point: Point, guards: Guards) -> Value:
+        mask = self.memory.mask(node.tests, point)
+        (other,) = self.vectors(node.other, [point], guards)
+
+        def selected() -> list[Value]:
+            (value,) = self.vectors(node.value, [point], (*guards, *node.tests) if node.masks else guards)
+            return [where(mask, value, other) if node.masks else value]
+
+        return (self.code.choose(mask.any(), selected, lambda: [other]) if node.branch else selected())[0]
+
+    def _total(self, node: Total, points: Sequence[Point], guards: Guards) -> list[Value]:
+        def add_tap(tap: Value | int, sums: Sequence[Value]) -> list[Value]:
+            terms = self.vectors(node.value, [point.bind(node.tap, tap) for point in points], guards)
+            return [self.arithmetic.apply("add", pair, [node.format] * 3) for pair in zip(sums, terms)]
+
+        sums = [self.code.constant(integer(node.format.size), 0).splat(self.body.lanes)] * len(points)
+        if isinstance(node.count, int):
+            for tap in range(node.count):
+                sums = add_tap(tap, sums)
+            return sums
+        if isinstance(node.count, Form):
+            limits = [self.indexer.index(node.count, self.memory.every_lane(point)) for point in points]
+            count = pack([limit.greatest().to(self.indexer.scalar_type) for limit in limits]).greatest()
+        else:
+            count = self.indexer.number(node.count)
+        return self.code.accumulate(count, sums, add_tap)

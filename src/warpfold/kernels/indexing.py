@@ -1,0 +1,89 @@
+"""Generates the arithmetic of a template's indices."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import and_
+from typing import NamedTuple
+
+from warpfold.jit import value as generated
+from warpfold.jit.function import Function
+from warpfold.jit.value import BOOL, I32, I64, Divisor, Type, Value
+from warpfold.kernels.template import Form, Number, Param, Template, Test
+from warpfold.program.borders import remap
+
+
+class Point:
+    """Values for variables: integers while unrolled, else generated scalars, or vectors that differ by lane."""
+
+    def __init__(self, values: Mapping[int, Value | int]) -> None:
+        self.values = values
+
+    def bind(self, variable: int, value: Value | int) -> Point:
+        return Point({**self.values, variable: value})
+
+
+class Parts(NamedTuple):
+    """An index as a sum, so that what unrolled copies have in common is computed once."""
+
+    scalar: Value
+    vector: Value | None
+    literal: int
+
+    def total(self) -> Value:
+        dynamic = self.scalar if self.vector is None else self.vector + self.scalar
+        return dynamic + self.literal if self.literal else dynamic
+
+
+class Indexer:
+    def __init__(self, code: Function, template: Template, numbers: Value, *, gpu: bool) -> None:
+        self.code, self.template, self.numbers = code, template, numbers
+        self.lane_type = I64 if template.wide else I32
+        self.scalar_type = self.lane_type if gpu else I64
+
+    def number(self, number: Number, kind: Type = None) -> Value:
+        code, kind = self.code, kind or self.scalar_type
+        if isinstance(number, int):
+            return code.constant(kind, number)
+        slot = number.slot
+        return code.at_entry((slot, kind), lambda: code.load_constant(code.offset(self.numbers, 8 * slot), kind, 8))
+
+    def divisor(self, first: Param) -> Divisor:
+        multiplier, shift = (self.number(Param(first.slot + k), self.lane_type) for k in (1, 2))
+        return Divisor(self.number(first), multiplier, shift)
+
+    def parts(self, form: Form, point: Point) -> Parts:
+        scalar, vector, literal = self.number(form.const), None, 0
+        for name, coefficient in form.terms:
+            value = point.values[name] if name >= 0 else self._atom(~name, point)
+            if isinstance(value, int):
+                if isinstance(coefficient, int):
+                    literal += coefficient * value
+                elif value:
+                    scalar += self.number(coefficient) * value
+                continue
+            product = value if coefficient == 1 else value * self.number(coefficient)
+            if product.lanes:
+                vector = product if vector is None else vector + product
+            else:
+                scalar += product
+        return Parts(scalar, vector, literal)
+
+    def index(self, form: Form, point: Point) -> Value:
+        return self.parts(form, point).total()
+
+    def holds(self, tests: Sequence[Test], point: Point) -> Value:
+        results = [self.index(test.form, point).below(self.number(test.size)) for test in tests]
+        return reduce(and_, results) if results else self.code.constant(BOOL, 1)
+
+    def _atom(self, number: int, point: Point) -> Value:
+        def emit() -> Value:
+            atom = self.template.atoms[number]
+            position, divisor = self.index(atom.form, point), atom.divisor and self.divisor(atom.divisor)
+            if atom.mode == "div":
+                assert divisor is not None
+                return position // divisor
+            return remap(position, self.number(atom.size), atom.mode, divisor, generated)  # type: ignore[no-any-return]
+
+        return self.code.once((number, point), emit)

@@ -1,0 +1,187 @@
+"""Generates loads and stores. Values are vectors of raw bits, one item a lane."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from warpfold.jit.shuffles import concatenate, interleave, regroup
+from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, pack, vector, where
+from warpfold.kernels.indexing import Indexer, Point
+from warpfold.kernels.schedule import SHARED
+from warpfold.kernels.template import Access, Body, Param, Run, Test
+
+FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad accesses to go instead
+Guards = Sequence[Test]  # around the value being computed; where one fails, a load must stay safe but may be wrong
+
+
+class Buffers(NamedTuple):
+    pointers: Sequence[Value]  # to each buffer's first cell
+    shared: Value | None = None
+    fault: Value | None = None  # in the checked mode
+
+
+class Memory:
+    def __init__(self, indexer: Indexer, buffers: Buffers, body: Body, *, gpu: bool) -> None:
+        self.code, self.indexer, self.buffers, self.body, self.gpu = indexer.code, indexer, buffers, body, gpu
+
+    def every_lane(self, point: Point) -> Point:
+        return point.bind(self.body.lane, self.code.lanes(self.indexer.lane_type, self.body.lanes))
+
+    def mask(self, guards: Guards, point: Point) -> Value:
+        """Where `guards` hold: in each lane, or as a scalar if lanes agree."""
+        if not self.gpu or any(isinstance(value, Value) and value.lanes for value in point.values.values()):
+            return self.indexer.holds(guards, self.every_lane(point))
+        # A GPU's lanes are scalars anyway, and as such are shared with the loads and with neighbouring points.
+        lanes = [self.indexer.holds(guards, point.bind(self.body.lane, k)) for k in range(self.body.lanes)]
+        return lanes[0] if len(set(lanes)) == 1 else pack(lanes)
+
+    def load(self, access: Access, point: Point, guards: Guards) -> Value:
+        """The items of all lanes, or a scalar if they are the same one."""
+        run = access.run
+        if access.word:
+            return self._gather(access, self.every_lane(point), guards)
+        if run is None:
+            return self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 16)
+        if not run.conditions:
+            return self._load_run(access, run, point, guards)
+        return self.code.choose(
+            self.indexer.holds(run.conditions, point),
+            lambda: [self._load_run(access, run, point, ()).splat(self.body.lanes)],
+            lambda: [self._load_each(access, point, guards, unrolled=False)],
+            likely=True,
+        )[0]
+
+    def store(self, point: Point, vectors: Sequence[Value]) -> None:
+        """Store one vector, or one for each value of the variable `across` the lanes."""
+        access, code = self.body.target, self.code
+        interleaved = interleave(vectors) if len(vectors) > 1 else vectors
+
+        def by_run() -> list[Value]:
+            assert access.run is not None
+            start = self.indexer.parts(access.run.start, point)
+            pieces = [vectors[0].pick(range(self.body.lanes)[::-1])] if access.run.step < 0 else interleaved
+            for k, piece in enumerate(pieces):
+                distance = k * piece.lanes * access.size
+                self._write(start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
+            return []
+
+        def by_lane() -> list[Value]:
+            for lane, row in enumerate(regroup(interleaved, len(vectors))):
+                address = self.indexer.parts(access.address, point.bind(self.body.lane, lane))
+                self._write(address.scalar, address.literal, row, access.align)
+            return []
+
+        if access.run is None:
+            by_lane()
+        elif access.run.conditions:
+            code.choose(self.indexer.holds(access.run.conditions, point), by_run, by_lane, likely=True)
+        else:
+            by_run()
+
+    def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
+        offset, _, literal = start = self.indexer.parts(run.start, point)
+        if guards:
+            offset, literal = where(self.indexer.holds(guards, point), start.total(), 0), 0
+        if not run.step:
+            return self._read(access, offset, literal, integer(access.size), run.align)
+        window = self._read(access, offset, literal, vector(integer(access.size), run.items), run.align)
+        first = sum(items * int(point.values[name]) for name, items in run.phase)  # type: ignore[arg-type]
+        first -= min(run.step, 0) * (self.body.lanes - 1)
+        return window.pick([first + lane * run.step for lane in range(self.body.lanes)])
+
+    def _load_each(self, access: Access, point: Point, guards: Guards, *, unrolled: bool) -> Value:
+        def item(lane: Value | int) -> Value:
+            here = point.bind(self.body.lane, lane)
+            offset, _, literal = address = self.indexer.parts(access.address, here)
+            if guards:
+                offset, literal = where(self.indexer.holds(guards, here), address.total(), 0), 0
+            return self._read(access, offset, literal, integer(access.size), access.align)
+
+        return self._by_lane(item, access.size, unrolled)
+
+    def _by_lane(self, item: Callable[[Value | int], Value], size: int, unrolled: bool) -> Value:
+        code, lanes = self.code, self.body.lanes
+        if unrolled:
+            return pack([item(lane) for lane in range(lanes)])
+        items = code.at_entry(("lanes", lanes * size), lambda: code.stack(lanes * size))
+        with code.loop(0, self.indexer.number(lanes)) as lane:
+            code.store(code.offset(items, lane * size), item(lane))
+        return code.load(items, vector(integer(size), lanes))
+
+    def _gather(self, access: Access, point: Point, guards: Guards) -> Value:
+        """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
+        code, lanes = self.code, self.body.lanes
+        common, offsets, literal = address = self.indexer.parts(access.address, point)
+        if guards or offsets is None:
+            offsets = where(self.indexer.holds(guards, point), address.total().splat(lanes), 0).splat(lanes)
+            common, literal = self.indexer.number(0), 0
+        within = literal % access.word if access.word > access.size else 0
+        piece = min(access.word, max(access.size, 4))  # a word is taken apart in lanes of this size
+        pieces = access.word // piece
+        is_scalar = access.word <= 8 or pieces == 1
+        kind = integer(access.word) if is_scalar else vector(integer(piece), pieces)
+        words = [
+            self._read(access, common, literal - within, kind, access.align, each) for each in self._apart(offsets)
+        ]
+        whole = pack(words).view(integer(piece)) if is_scalar else concatenate(words)
+        chosen = whole.pick(range(within // piece, whole.lanes, pieces))
+        return (chosen >> 8 * (within % piece)).to(integer(access.size)) if piece > access.size else chosen
+
+    def _apart(self, offsets: Value) -> list[Value]:
+        """A vector's lanes as scalars. On a CPU a trip through the stack is cheaper than extracting each."""
+        code, size = self.code, bits_in(offsets.element) // 8
+
+        def through_stack() -> list[Value]:
+            slot = code.stack(offsets.lanes * size)
+            code.store(slot, offsets, 64)
+            slot = code.opaque(slot)
+            return [code.load(code.offset(slot, k * size), offsets.element, size).to(I64) for k in range(offsets.lanes)]
+
+        return [offsets[k] for k in range(offsets.lanes)] if self.gpu else code.once(("apart", offsets), through_stack)
+
+    def _read(
+        self, access: Access, offset: Value, literal: int, kind: Type, align: int, more: Value | None = None
+    ) -> Value:
+        pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), align, more)
+        return (self.code.load if access.buffer == SHARED else self.code.load_constant)(pointer, kind, align)
+
+    def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
+        size = _bytes_in(value.ir.type)
+        pointer = self._pointer(self.body.target.buffer, offset, literal, size, align)
+        if self.gpu and size % 4 == 0 and bits_in(value.element) < 32:
+            value = value.view(I32)  # PTX has no wide stores of narrow lanes
+        self.code.store(pointer, value, align)
+
+    def _pointer(
+        self, buffer: int, offset: Value, literal: int, size: int, align: int, more: Value | None = None
+    ) -> Value:
+        code, indexer, fault = self.code, self.indexer, self.buffers.fault
+        if buffer == SHARED:
+            assert self.buffers.shared is not None
+            base, span = self.buffers.shared, indexer.number(indexer.template.shared_bytes, I64)
+        else:
+            origin, span = (indexer.number(Param(2 * buffer + k), I64) for k in (0, 1))
+            base = code.at_entry(("base", buffer), lambda: code.offset(self.buffers.pointers[buffer], -origin))
+        if more is not None and self.gpu:
+            offset, more = offset + more, None
+        # A GPU's 32-bit offsets are all inside the buffer, and extending them without a sign is cheaper.
+        pointer = code.offset(code.offset(base, offset.to(I64, signed=False)), literal)
+        if more is not None:
+            pointer = code.offset(pointer, more)
+        if fault is None:
+            return pointer
+        distance = code.address(pointer) - code.address(base)
+        is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
+        with code.when(~is_good):
+            code.store(fault, code.constant(I32, 1))
+        return where(is_good, pointer, code.offset(fault, 64))
+
+
+def _bytes_in(kind: Type) -> int:
+    return int(getattr(kind, "count", 1)) * bits_in(getattr(kind, "element", kind)) // 8
+
+
+def _aligned(align: int, distance: int) -> int:
+    """The alignment that is left `distance` bytes on."""
+    return min(align, distance & -distance) if distance else align

@@ -1,0 +1,76 @@
+"""A schedule: how a statement's variables are spread over tasks, loops, lanes and unrolled copies."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warpfold.program.index import Index, Substitution, Var, term
+from warpfold.program.statement import Statement
+
+SHARED = -1  # the buffer number of a GPU block's shared memory
+
+
+class Loop(NamedTuple):
+    """`var` advances by `step`, and its last step is cut short: the last tile overlaps the one before it."""
+
+    var: Var
+    step: int = 1
+    block: int = 0  # iterations in one task; 0 if each task has just one
+
+    @property
+    def count(self) -> int:  # type: ignore[override]
+        return -(-self.var.hi // self.step) + 1
+
+
+class Phase(NamedTuple):
+    """A statement computed for all values of `lane` in one vector, once for each value of the `unrolled`."""
+
+    statement: Statement
+    lane: Var
+    unrolled: tuple[Var, ...] = ()
+
+
+class Schedule(NamedTuple):
+    name: str
+    loops: Sequence[Loop]  # slowest first
+    phases: Sequence[Phase]  # several only around shared memory, with a barrier between them
+    thread: Var | None = None  # for a GPU block whose threads share a task
+    shared_bytes: int = 0
+
+
+class Tiling:
+    """Cuts tiles of a fixed size out of a statement's variables, and keeps the loops that remain."""
+
+    def __init__(self, statement: Statement) -> None:
+        self.statement = statement
+        self.loops = {var: Loop(var) for var in statement.vars}  # by the variable that each came from
+        self.replacements: Substitution = {}
+
+    def tile(self, var: Var | None, size: int, within: Index | None = None) -> Var:
+        """A variable for the cells of a tile of `var`, unless the tile has its own index `within`."""
+        cell = Var(size)
+        if var is not None:
+            start = Var(var.extent - size + 1)
+            self.loops[var] = Loop(start, size)
+            self.replacements[var] = Index(0, {start: 1}) + (term(cell) if within is None else within)
+        return cell
+
+    def unroll(self, var: Var, most: int) -> Var:
+        """A variable for all of `var`, or for a tile of it if it has more than `most` values."""
+        if var.extent > most:
+            return self.tile(var, most)
+        del self.loops[var]
+        return var
+
+    def tiled(self) -> Statement:
+        return self.statement.replace(self.replacements, ())
+
+
+def by_phase(statement: Statement, var: Var, period: int, lanes: int, most: int) -> tuple[Tiling, Var, Var]:
+    """Write `var` as start + period · lane + phase, with up to `most` phases unrolled. Returns the lane and those."""
+    tiling, lane, phase = Tiling(statement), Var(lanes), Var(period)
+    tiling.loops[phase] = Loop(phase)
+    unrolled = tiling.unroll(phase, most)
+    tiling.tile(var, period * lanes, term(lane, period) + tiling.replacements.get(phase, term(phase)))
+    return tiling, lane, unrolled

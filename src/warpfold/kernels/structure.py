@@ -1,0 +1,106 @@
+"""How a statement's variables move through memory: the facts that schedules are chosen by."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warpfold.program import values
+from warpfold.program.index import Guard, Index, Nested, Var, separate, term
+from warpfold.program.lowering import Buffer
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read, Sample
+
+MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a load a lane
+
+
+class SampleVars(NamedTuple):
+    spatial: list[Var | None]  # x first; None for an axis of one cell
+    channel: Var | None  # of the variables that share coordinates, the nearest in the source
+    is_deep: bool  # whether channels are contiguous in the source and many enough to fill lanes
+
+
+def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
+    spatial = [next(iter(axis.position.vars), None) for axis in sample.axes]
+    taken = {*spatial, *[var for index in values.indices(sample.matrix) for var in index.vars]}
+    source = next(part for part in values.walk(sample.interior) if type(part) is Read)
+    channel, stride = next(iter(by_stride(source, [var for var in statement.vars if var not in taken])), (None, 0))
+    return SampleVars(spatial, channel, channel is not None and stride == source.format.size and channel.extent > 4)
+
+
+def widest_item(statement: Statement) -> int:
+    """The size of the largest item that the statement computes with."""
+    return max([part.format.size for part in values.walk(statement.value)])
+
+
+def phase_period(read: Read, var: Var) -> int | None:
+    """The divisor s, if `read` steps to its next item with every s-th value of `var`, as a strided fold does."""
+    for atom, coefficient in read.address.terms.items():
+        if type(atom) is Nested and atom.mode == "div" and coefficient == read.format.size:
+            if atom.index.terms.get(var) == 1 and 2 * atom.size <= var.extent:
+                return atom.size
+    return None
+
+
+def main_read(statement: Statement) -> Read:
+    """The read that moves the most memory; the target if there is none."""
+    reads = [part for part in values.walk(statement.value) if type(part) is Read]
+    return max(reads, key=lambda read: read.address.hi - read.address.lo, default=statement.target)
+
+
+def slope(index: Index, var: Var) -> int | None:
+    """How far `index` moves with `var`, away from the seams of its borders; None if a division decides that."""
+    if all(atom is var or var not in atom.vars for atom in index.terms):
+        return index.terms.get(var, 0)
+    total = 0
+    for atom, coefficient in index.terms.items():
+        if atom is var:
+            total += coefficient
+        elif var in atom.vars:
+            inner = slope(atom.index, var) if atom.mode != "div" else None  # type: ignore[union-attr]
+            if inner is None:
+                return None
+            total += coefficient * inner
+    return total
+
+
+def by_stride(read: Read, variables: Sequence[Var]) -> list[tuple[Var, int]]:
+    """The variables that move `read` at a steady rate, each with its bytes a step, nearest first."""
+    slopes = [(var, slope(read.address, var)) for var in reversed(variables)]
+    return sorted([(var, abs(rate)) for var, rate in slopes if rate], key=lambda pair: pair[1])
+
+
+def contiguous_group(read: Read, first: Var, others: Sequence[Var], enough: int) -> list[Var]:
+    """`first` and those of `others` that continue it in `read`, slowest first, until they cover `enough` cells."""
+    group, cells, terms = [first], first.extent, read.address.terms
+    while cells < enough and first in terms:
+        following = next((var for var in others if terms.get(var) == terms[first] * cells), None)
+        if following is None:
+            break
+        group.insert(0, following)
+        cells *= following.extent
+    return group
+
+
+def aligned_lanes(read: Read, var: Var, buffers: Sequence[Buffer]) -> int:
+    """The most consecutive values of `var` that one aligned access to `read` can serve."""
+    size, terms = read.format.size, read.address.terms
+    if terms.get(var) != size:
+        return 1
+    others = [coefficient for atom, coefficient in terms.items() if atom is not var]
+    return max(math.gcd(buffers[read.buffer].alignment, read.address.const, var.extent * size, *others) // size, 1)
+
+
+def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | None:
+    """`address` as (its value in lane 0, bytes between lanes, the conditions for that), if lanes are evenly spaced."""
+    if lane not in address.vars:
+        return address, 0, []
+    conditions: list[Guard] = []
+    within, start = separate(address, frozenset((lane,)), conditions)
+    if any(atom is not lane for atom in within.terms) or any(condition.never for condition in conditions):
+        return None
+    return start + within.const, within.terms.get(lane, 0), [guard for guard in conditions if not guard.always]
+
+
+def floor_power(limit: int) -> int:
+    """The largest power of two up to `limit`, or 1."""
+    return 1 << max(limit, 1).bit_length() - 1

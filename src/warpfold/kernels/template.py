@@ -1,0 +1,144 @@
+"""A kernel with its numbers taken out. Code is generated from a template alone, so equal templates share code.
+
+A template's numbers are a few small literals, and `Param`s that name slots of the kernel's parameter block.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from warpfold.program.dtypes import Format
+
+
+class Param(NamedTuple):
+    slot: int
+
+
+Number = int | Param
+
+
+class Form(NamedTuple):
+    """An index. A term names variable k as k, and the template's atom k as ~k."""
+
+    const: Param
+    terms: tuple[tuple[int, Number], ...]
+
+
+class Atom(NamedTuple):
+    form: Form
+    size: Param
+    mode: str
+    divisor: Param | None  # the first of a `Divisor`'s slots
+
+
+class Test(NamedTuple):
+    """0 ≤ `form` < `size`."""
+
+    form: Form
+    size: Param
+
+
+class Run(NamedTuple):
+    """While `conditions` hold, the lanes lie `step` items apart in the window of memory at `start`."""
+
+    start: Form
+    step: int
+    items: int  # in the window
+    phase: tuple[tuple[int, int], ...]  # (unrolled variable, items): where lane 0 lies, so that copies share a window
+    conditions: tuple[Test, ...]
+    align: int
+
+
+class Access(NamedTuple):
+    """A load or a store of one item a lane."""
+
+    buffer: int
+    size: int
+    address: Form
+    align: int
+    run: Run | None = None
+    word: int = 0  # for a gather at computed places: the bytes that it takes at once, maybe several items
+
+
+class Bits(NamedTuple):
+    slots: tuple[Param, ...]  # 64 bits each, lowest first
+    size: int
+
+
+class Operation(NamedTuple):
+    name: str
+    operands: tuple[Node, ...]
+    formats: tuple[Format, ...]  # of the operands, then of the result
+
+
+class Select(NamedTuple):
+    tests: tuple[Test, ...]
+    value: Node
+    other: Node
+    branch: bool  # skip `value` when no lane needs it
+    masks: bool  # loads inside `value` may run where the tests fail, and must look out for themselves
+
+
+class Total(NamedTuple):
+    tap: int
+    count: Number | Form  # a literal is unrolled
+    value: Node
+    format: Format
+
+
+class Axis(NamedTuple):
+    position: Form
+    cell: int
+    far: int
+    tap: int
+    size: Param
+
+
+class Interpolation(NamedTuple):
+    axes: tuple[Axis, ...]
+    unrolled: tuple[int, int]  # how many axes' taps are unrolled, in the interior and anywhere else
+    interior: Node
+    room: tuple[Test, ...]  # what else the interior needs: that its wide loads stay inside the buffer
+    anywhere: Node
+    fill: Node
+    matrix: Node
+    entry: tuple[int, int]
+    invert: bool
+    method: str
+    border: str
+    format: Format
+
+
+Node = Access | Bits | Operation | Select | Total | Interpolation
+
+
+class Body(NamedTuple):
+    """A phase of a schedule."""
+
+    lane: int
+    lanes: int
+    unrolled: tuple[tuple[int, int], ...]  # (variable, extent)
+    value: Node
+    target: Access
+    across: int | None  # the unrolled variable that is contiguous in the target, if the lanes are not
+
+
+class Counter(NamedTuple):
+    """Loop k, which counts variable k."""
+
+    blocks: Param  # a `Divisor`'s slots
+    block: Number  # 0 if the loop has one iteration in each task
+    iterations: Param
+    step: Param | None
+    last: Param
+
+
+class Template(NamedTuple):
+    counters: tuple[Counter, ...]
+    atoms: tuple[Atom, ...]
+    bodies: tuple[Body, ...]
+    buffers: int  # slots 2k and 2k + 1 hold buffer k's origin and span
+    wide: bool  # whether indices need 64 bits
+    thread: int | None
+    shared_bytes: int
+    slots: int

@@ -1,0 +1,1 @@
+"""From a program to something callable: its kernels scheduled, compiled and bound to their numbers."""

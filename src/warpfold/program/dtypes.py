@@ -1,0 +1,57 @@
+"""What the kernels know about each NumPy dtype."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+DType = np.dtype[Any]
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+
+class Format(NamedTuple):
+    """How the bits of an item are read as a number."""
+
+    kind: str  # "bool", "int", "uint", "float", "bfloat", "complex", or "opaque" for what can only be moved
+    size: int
+    swapped: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.kind if self.kind == "bool" else f"{self.kind}{8 * self.size}"
+
+    @property
+    def is_integer(self) -> bool:
+        return self.kind in ("int", "uint")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.kind in ("float", "bfloat", "complex")
+
+
+@lru_cache(maxsize=256)
+def format_of(dtype: DType) -> Format:
+    if dtype == BFLOAT16:
+        return Format("bfloat", 2)
+    kind = {"b": "bool", "i": "int", "u": "uint", "f": "float", "c": "complex"}.get(dtype.kind, "opaque")
+    if dtype.char not in "?bBhHiIlLqQefdFD":  # long doubles, and the small floats that other packages add
+        kind = "opaque"
+    return Format(kind, dtype.itemsize, kind != "opaque" and not dtype.isnative)
+
+
+def accumulator(dtype: DType) -> DType:
+    """The dtype in which sums of `dtype` are taken."""
+    number = format_of(dtype)
+    return FLOAT32 if number.is_inexact and number.size == 2 else dtype.newbyteorder("=")
+
+
+def real_part(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def unit_size(dtype: DType) -> int:
+    """The bytes that a kernel moves at once. Items of an unusual size are moved as several units."""
+    return min(dtype.itemsize & -dtype.itemsize, 16)

@@ -1,0 +1,112 @@
+"""One kernel's work, `for vars: target = value`, and the changes of variables that simplify it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from warpfold.program import values
+from warpfold.program.index import ZERO, Index, Nested, Substitution, Var, term, unflatten
+from warpfold.program.values import Read, Sample, Sum, Value
+
+
+class Statement(NamedTuple):
+    vars: tuple[Var, ...]  # slowest first in the target
+    target: Read
+    value: Value
+
+    def replace(self, replacements: Substitution, variables: Iterable[Var]) -> Statement:
+        """The statement over new `variables`."""
+        target = Read(self.target.buffer, self.target.address.substitute(replacements), self.target.format)
+        return Statement(tuple(variables), target, values.substitute(self.value, replacements))
+
+    def rewrite(self, var: Var, index: Index, variables: Sequence[Var]) -> Statement:
+        """The statement with `var` written as `index`, a function of `variables`, which take its place."""
+        at = self.vars.index(var)
+        return self.replace({var: index}, (*self.vars[:at], *variables, *self.vars[at + 1 :]))
+
+    def group(self, members: Sequence[Var]) -> tuple[Statement, Var]:
+        """The statement with one variable that runs over all of `members`, slowest first."""
+        if len(members) == 1:
+            return self, members[0]
+        whole = Var(math.prod([member.extent for member in members]))
+        coordinates = unflatten(term(whole), [member.extent for member in members])
+        variables = [whole if var is members[-1] else var for var in self.vars if var not in members[:-1]]
+        return self.replace(dict(zip(members, coordinates)), variables), whole
+
+    @property
+    def sample(self) -> Sample | None:
+        return next((part for part in values.walk(self.value) if type(part) is Sample), None)
+
+    def work(self) -> int:
+        """A rough cost, in bytes of a plain copy."""
+        each = self.target.format.size
+        for part in values.walk(self.value):
+            if type(part) is Sum:
+                each *= part.tap.extent
+            elif type(part) is Sample:
+                each = 4 * math.prod([axis.tap.extent for axis in part.axes]) * max(each, 2)
+        return each * math.prod([var.extent for var in self.vars])
+
+    def expressions(self) -> tuple[list[Index], list[Nested]]:
+        """Every index in the statement, at any depth, and every nested atom."""
+        found = [self.target.address, *values.indices(self.value)]
+        atoms: dict[Nested, None] = {}
+        for index in found:
+            for atom in index.terms:
+                if type(atom) is Nested and atom not in atoms:
+                    atoms[atom] = None
+                    found.append(atom.index)
+        return found, list(atoms)
+
+
+def simplify(statement: Statement) -> Statement:
+    """Choose variables that leave the fewest divisions and the longest runs."""
+    sample = statement.sample
+    fixed = {var for axis in sample.axes for var in axis.position.vars} if sample else set()
+    while True:
+        found, atoms = statement.expressions()
+        splits = _splits(atoms, set(statement.vars) - fixed)
+        if not splits:
+            return _merge_adjacent(statement, found)
+        variables = [part for var in statement.vars for part in splits.get(var, (var,))]
+        replacements: Substitution = {var: Index(0, {a: b.extent, b: 1}) for var, (a, b) in splits.items()}
+        statement = statement.replace(replacements, variables)
+
+
+def _splits(atoms: Iterable[Nested], splittable: set[Var]) -> dict[Var, tuple[Var, Var]]:
+    """Variables that straddle a divisor and divide evenly, each with the (outer, inner) pair that replaces it."""
+    splits = {}
+    for atom in atoms:
+        if atom.mode in ("div", "wrap"):
+            for var, coefficient in atom.index.terms.items():
+                inner, remainder = divmod(atom.size, abs(coefficient))
+                straddles = type(var) is Var and not remainder and 1 < inner < var.extent
+                if straddles and type(var) is Var and var in splittable and var.extent % inner == 0:
+                    splits[var] = Var(var.extent // inner), Var(inner)
+    return splits
+
+
+def _merge_adjacent(statement: Statement, found: Sequence[Index]) -> Statement:
+    """Join each run of variables that step through every index as one."""
+    runs: list[list[Var]] = []
+    for var in statement.vars:
+        if runs and all(index.terms.get(runs[-1][-1], 0) == index.terms.get(var, 0) * var.extent for index in found):
+            runs[-1].append(var)
+        else:
+            runs.append([var])
+    if len(runs) == len(statement.vars):
+        return statement
+    replacements: Substitution = {}
+    variables = []
+    for *outer, whole in runs:
+        if outer:
+            extent = whole.extent
+            for var in outer:
+                extent *= var.extent
+                replacements[var] = ZERO
+            replacements[whole] = term(merged := Var(extent))
+            whole = merged
+        variables.append(whole)
+    return statement.replace(replacements, variables)

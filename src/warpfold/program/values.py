@@ -1,0 +1,140 @@
+"""Value expressions: what a kernel computes for one cell, with every step of a chain folded in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from warpfold.program.dtypes import Format
+from warpfold.program.index import Guard, Index, Substitution, Var
+
+TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
+REACH = 1 << 29  # a warp clamps coordinates to this distance, so that its integer arithmetic cannot overflow
+
+
+class Read(NamedTuple):
+    """The item at a byte address in a buffer."""
+
+    buffer: int
+    address: Index
+    format: Format
+
+
+class Literal(NamedTuple):
+    bits: int
+    format: Format
+
+
+class Apply(NamedTuple):
+    """An elementwise operation."""
+
+    operation: str
+    operands: tuple[Value, ...]
+    format: Format
+
+
+class Where(NamedTuple):
+    """`value` where all the guards hold, else `other`. Nothing is read for `value` where they fail."""
+
+    guards: tuple[Guard, ...]
+    value: Value
+    other: Value
+    format: Format
+
+
+class Sum(NamedTuple):
+    """The sum of `value` over `tap`, in order. Taps from `limit` on are known to be zero."""
+
+    tap: Var
+    limit: Index | None
+    value: Value
+    format: Format
+
+
+class SampleAxis(NamedTuple):
+    position: Index  # the destination coordinate
+    cell: Var  # where the first tap lies, when every tap is inside the source
+    far: Var  # where the first tap lies, plus REACH, wherever that is
+    tap: Var
+    size: int
+
+
+class Sample(NamedTuple):
+    """Interpolation of a source at the point that an affine matrix gives. Axes are in the matrix's order, x first."""
+
+    axes: tuple[SampleAxis, ...]
+    interior: Value  # the source at cell + tap
+    anywhere: Value  # the source at far − REACH + tap, under its border rule
+    fill: Value
+    matrix: Value  # the entry at `entry`, a (row, column) pair
+    entry: tuple[Var, Var]
+    invert: bool
+    interpolation: str
+    border: str
+    format: Format
+
+
+Value = Read | Literal | Apply | Where | Sum | Sample
+
+
+def where(guards: Sequence[Guard], value: Value, other: Value) -> Value:
+    """A `Where` without the guards that bounds already decide."""
+    if any(guard.never for guard in guards):
+        return other
+    live = tuple(guard for guard in guards if not guard.always)
+    if live and type(value) is Where and type(other) is Literal and value.other == other:
+        return Where(live + value.guards, value.value, other, value.format)
+    return Where(live, value, other, value.format) if live else value
+
+
+def walk(value: Value) -> Iterator[Value]:
+    """`value` and every value inside it."""
+    pending = [value]
+    while pending:
+        yield (value := pending.pop())
+        if type(value) is Apply:
+            pending += value.operands[::-1]
+        elif type(value) is Where:
+            pending += value.other, value.value
+        elif type(value) is Sum:
+            pending.append(value.value)
+        elif type(value) is Sample:
+            pending += value.matrix, value.fill, value.anywhere, value.interior
+
+
+def indices(value: Value) -> Iterator[Index]:
+    """Every index that `value` uses directly or through the values inside it."""
+    for part in walk(value):
+        if type(part) is Read:
+            yield part.address
+        elif type(part) is Where:
+            yield from (guard.position for guard in part.guards)
+        elif type(part) is Sum and part.limit is not None:
+            yield part.limit
+        elif type(part) is Sample:
+            yield from (axis.position for axis in part.axes)
+
+
+def substitute(value: Value, replacements: Substitution) -> Value:
+    return _rebuild(value, lambda index: index.substitute(replacements))
+
+
+def _rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
+    if type(value) is Read:
+        return Read(value.buffer, change(value.address), value.format)
+    if type(value) is Apply:
+        return Apply(value.operation, tuple([_rebuild(part, change) for part in value.operands]), value.format)
+    if type(value) is Where:
+        guards = [Guard(change(position), size) for position, size in value.guards]
+        return where(guards, _rebuild(value.value, change), _rebuild(value.other, change))
+    if type(value) is Sum:
+        return Sum(value.tap, value.limit and change(value.limit), _rebuild(value.value, change), value.format)
+    if type(value) is Sample:
+        return value._replace(
+            axes=tuple([axis._replace(position=change(axis.position)) for axis in value.axes]),
+            interior=_rebuild(value.interior, change),
+            anywhere=_rebuild(value.anywhere, change),
+            fill=_rebuild(value.fill, change),
+            matrix=_rebuild(value.matrix, change),
+        )
+    return value

@@ -1,0 +1,113 @@
+"""The affine warp step, and the matrix algebra that the host's checks and the kernels share."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpfold.program.dtypes import format_of
+from warpfold.program.index import Index, Var, term
+from warpfold.program.steps import Coordinates, Pull, Step, bordered
+from warpfold.program.values import REACH, TAPS, Sample, SampleAxis, Value
+
+MAX_SIDE = REACH // 2
+Matrix = Sequence[Sequence[Any]]  # of floats, arrays or generated values
+
+
+@dataclass(eq=False)
+class Warp(Step):
+    """Operands: images (..., C, *spatial), float64 matrices (..., d, d + 1), and the fill in the result's shape."""
+
+    invert: bool
+    interpolation: str
+    border: str
+
+    @property
+    def rank(self) -> int:
+        return self.operands[1].shape[-2]
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        images, matrices, fills = self.operands
+        rank, taps = self.rank, TAPS[self.interpolation]
+        axes = [
+            SampleAxis(position, Var(max(size - taps + 1, 1)), Var(2 * REACH), Var(taps), size)
+            for position, size in zip(at[-rank:], images.shape[-rank:])
+        ]
+        fill = pull(fills, at)
+        inside = [Index(0, {axis.cell: 1}) + term(axis.tap) for axis in axes]
+        outside = {k: term(axis.far) + term(axis.tap) - REACH for k, axis in enumerate(axes, -rank)}
+        row, column = Var(rank), Var(rank + 1)
+        return Sample(
+            axes=tuple(reversed(axes)),
+            interior=pull(images, [*at[:-rank], *inside]),
+            anywhere=bordered(images, at, outside, self.border, fill, pull),
+            fill=fill,
+            matrix=pull(matrices, [*at[: -rank - 1], term(row), term(column)]),
+            entry=(row, column),
+            invert=self.invert,
+            interpolation=self.interpolation,
+            border=self.border,
+            format=format_of(self.dtype),
+        )
+
+
+@dataclass(eq=False)
+class Matrices(Step):
+    """The first d rows of the matrices that the caller gave. If they are in host memory, each call checks them."""
+
+    invert: bool
+
+    def source(self, at: Coordinates) -> Coordinates:
+        return at
+
+    def check(self, given: NDArray[Any]) -> None:
+        rank = self.shape[-2]
+        if given.size <= 64:  # Python's floats are quicker than NumPy for a few
+            stack = given.reshape(-1, *given.shape[-2:]).astype(np.float64, copy=False).tolist()
+            verdicts = [_faults(matrix, rank, self.invert) for matrix in stack]
+            if not any(map(any, verdicts)):
+                return
+        with np.errstate(all="ignore"):
+            faults = _faults(np.moveaxis(given, (-2, -1), (0, 1)).astype(np.float64, order="C"), rank, self.invert)
+        for wrong, complaint in zip(faults, _COMPLAINTS):
+            if np.any(wrong):
+                index = tuple(np.argwhere(wrong)[0].tolist())
+                raise ValueError(
+                    f"warp_affine: matrix{list(index) if index else ''} = {given[index].tolist()} {complaint}"
+                )
+
+    def refuse_square(self, place: str) -> None:
+        if self.operands[0].shape != self.shape:
+            raise ValueError(f"a square matrix cannot be checked {place}; pass matrix[..., :{self.shape[-2]}, :]")
+
+
+_COMPLAINTS = (
+    "is not finite",
+    "is not affine: the last row of a square matrix must be (0, ..., 0, 1)",
+    "is singular: it must have an inverse, unless inverse=True says that it already maps destination to source",
+)
+
+
+def _faults(matrix: Any, rank: int, invert: bool) -> tuple[Any, Any, Any]:
+    """Whether a matrix, or each of an array of them, deserves each of the complaints."""
+    nothing = sum([entry * 0 for row in matrix for entry in row])  # NaN unless every entry is finite
+    is_projective = is_singular = False
+    for row in matrix[rank:]:
+        is_projective = sum([abs(entry - (k == rank)) > 1e-6 for k, entry in enumerate(row)]) > 0
+    if invert:
+        is_singular = abs(adjugate(matrix[:rank])[1]) < sys.float_info.min
+    return nothing != 0, is_projective, is_singular
+
+
+def adjugate(matrix: Matrix) -> tuple[Matrix, Any]:
+    """The inverse of a 2×3 or 3×4 affine matrix times its determinant, and that determinant."""
+    if len(matrix) == 2:
+        (a, b, x), (c, d, y) = matrix
+        return [[d, -b, b * y - d * x], [-c, a, c * x - a * y]], a * d - b * c
+    others = (1, 2), (2, 0), (0, 1)
+    linear = [[matrix[p][r] * matrix[q][s] - matrix[p][s] * matrix[q][r] for p, q in others] for r, s in others]
+    rows = [[*row, -(row[0] * matrix[0][3] + row[1] * matrix[1][3] + row[2] * matrix[2][3])] for row in linear]
+    return rows, linear[0][0] * matrix[0][0] + linear[0][1] * matrix[1][0] + linear[0][2] * matrix[2][0]

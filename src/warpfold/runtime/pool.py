@@ -1,0 +1,234 @@
+"""Runs CPU kernels on a pool of native threads, without the GIL.
+
+The launcher and the workers are generated code too. The launcher is a Python builtin, so that a small call costs
+next to nothing, and it returns only when every worker has let go: an interrupt cannot leave one writing.
+"""
+
+from __future__ import annotations
+
+import array
+import ctypes
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from warpfold.jit import cache as code_cache
+from warpfold.jit import targets
+from warpfold.jit.function import VOID, Function
+from warpfold.jit.value import BOOL, I32, I64, POINTER, Operand, Value, minimum, where
+from warpfold.runtime.threads import MAX_THREADS
+
+MAX_BUFFERS = 256
+_SPINS = 4000  # about 0.1 ms: a worker stays awake that long, since calls come in runs and waking costs as much
+
+# A job is a bytes object of 64-bit words: these, an argument number for each buffer, then the kernel's numbers.
+_POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _HEADER = range(9)
+# The pool is a row of seats, the caller's first. Words that different threads write lie in different cache lines.
+_STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
+_BUSY, _STARTED, _JOB, _POINTERS, _SHARES = range(3, 8)  # in the caller's seat
+_IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
+_PYTHON_API = (
+    "PyLong_AsVoidPtr", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef", "PyThread_start_new_thread",
+    "PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock",
+)  # fmt: skip
+
+_seats = (ctypes.c_int64 * (_SEAT_WORDS * MAX_THREADS))()
+os.register_at_fork(after_in_child=lambda: ctypes.memset(_seats, 0, ctypes.sizeof(_seats)))  # workers do not fork
+
+
+def launcher(
+    kernel: int, numbers: Sequence[int], arguments: Sequence[int], tasks: int, threads: int, *, unlocks: bool
+) -> Callable[..., object]:
+    """A builtin that runs `tasks` of `kernel` on the `arguments` that it picks: NumPy arrays or addresses.
+
+    If `threads` is above 1, its last argument is how many of them it may use. `unlocks` releases the GIL.
+    """
+    chunk = max(tasks // (threads * 8), 1)
+    words = [
+        ctypes.addressof(_seats),
+        id(int),
+        kernel,
+        tasks,
+        chunk,
+        threads,
+        unlocks,
+        len(arguments),
+        *arguments,
+        *numbers,
+    ]
+    job = array.array("Q", [word & (1 << 64) - 1 for word in words]).tobytes()
+    return _new_builtin(_definition(), job, None)  # type: ignore[no-any-return]
+
+
+_new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+@cache
+def _definition() -> Any:
+    """The launcher's PyMethodDef."""
+    with targets.lock:
+        for name in _PYTHON_API:
+            llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
+        address = code_cache.host_function(
+            ("launcher", object.__basicsize__, bytes.__basicsize__), _generate, counted=False
+        )
+    fast_call = 0x80
+    definition = (ctypes.c_void_p * 4)(ctypes.cast(b"launch", ctypes.c_void_p), address, fast_call, None)
+    for immortal in (definition, _seats):  # builtins and workers point to them, even while Python exits
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(immortal))
+    return definition
+
+
+class _Words:
+    """64-bit words in memory."""
+
+    def __init__(self, pointer: Value) -> None:
+        self.code, self.pointer = pointer.code, pointer
+
+    def at(self, word: Value | int) -> Value:
+        return self.code.offset(self.pointer, word * 8)
+
+    def __getitem__(self, word: Value | int) -> Value:
+        return self.code.load(self.at(word), I64, 8)
+
+    def __setitem__(self, word: Value | int, value: Operand) -> None:
+        self.code.store(self.at(word), value if isinstance(value, Value) else self.code.constant(I64, value), 8)
+
+    def follow(self, word: Value | int) -> _Words:
+        return _Words(self.code.load(self.at(word), POINTER, 8))
+
+    def seat(self, number: Value) -> _Words:
+        return _Words(self.at(number * _SEAT_WORDS))
+
+    def atomic(self, operation: str, word: int, value: Operand) -> Value:
+        operand = value if isinstance(value, Value) else self.code.constant(I64, value)
+        return Value(self.code, self.code.builder.atomic_rmw(operation, self.at(word).ir, operand.ir, "seq_cst"))
+
+    def peek(self, word: int) -> Value:
+        return Value(self.code, self.code.builder.load_atomic(self.at(word).ir, "seq_cst", 8, typ=I64))
+
+    def change(self, word: int, old: int, new: int) -> Value:
+        """Whether the word held `old`, and so now holds `new`."""
+        builder = self.code.builder
+        return Value(
+            self.code, builder.extract_value(builder.cmpxchg(self.at(word).ir, I64(old), I64(new), "seq_cst"), 1)
+        )
+
+
+def _generate(module: Any, name: str) -> None:
+    worker = _generate_worker(module)
+    code = Function(module, name, [POINTER, POINTER, I64], POINTER)
+    holder, arguments, count = code.arguments[0], _Words(code.arguments[1]), code.arguments[2]
+    job, pointers = _Words(code.offset(holder, bytes.__basicsize__ - 1)), _Words(code.stack(8 * MAX_BUFFERS))
+    with code.loop(0, job[_BUFFERS]) as k:
+        argument = arguments.follow(job[k + _HEADER])
+        after_header = object.__basicsize__ // 8  # an object's type ends its header, and an array's data follows that
+        (pointers[k],) = code.choose(
+            argument[after_header - 1].equals(job[_INT_TYPE]),
+            lambda: [code.call("PyLong_AsVoidPtr", I64, argument.pointer)],
+            lambda: [argument[after_header]],
+        )
+    (threads,) = code.choose(
+        job[_THREADS] > 1,
+        lambda: [minimum(code.call("PyLong_AsVoidPtr", I64, arguments.follow(count - 1).pointer), job[_THREADS])],
+        lambda: [job[_THREADS]],
+    )
+    (state,) = code.choose(job[_UNLOCKS] > 0, lambda: [code.call("PyEval_SaveThread", I64)], lambda: [job[_UNLOCKS]])
+    pool = job.follow(_POOL)
+    # A caller that finds the pool busy works alone: the cores are taken anyway.
+    (has_pool,) = code.choose(threads > 1, lambda: [pool.change(_BUSY, 0, 1)], lambda: [threads > 1])
+    with code.when(has_pool):
+        _share_out(pool, job, pointers, threads, worker)
+    with code.when(~has_pool):
+        _run(job, pointers, code.constant(I64, 0), job[_TASKS])
+    with code.when(job[_UNLOCKS] > 0):
+        code.call("PyEval_RestoreThread", VOID, state)
+    code.call("Py_IncRef", VOID, holder)
+    code.finish(holder)
+
+
+def _run(job: _Words, pointers: _Words, first: Value, last: Value) -> None:
+    job.code.call(job.follow(_KERNEL).pointer, VOID, job.at(job[_BUFFERS] + _HEADER), pointers.pointer, first, last)
+
+
+def _share_out(pool: _Words, job: _Words, pointers: _Words, threads: Value, worker: Value) -> None:
+    code = pool.code
+    pool[_JOB], pool[_POINTERS], pool[_SHARES] = job.pointer, pointers.pointer, threads
+    with code.loop(0, threads) as number:
+        pool.seat(number)[_NEXT] = _share_start(job, number, threads)
+    with code.loop(1, threads) as number:
+        seat = pool.seat(number)
+        with code.when(pool[_STARTED] < number):
+            pool[_STARTED] = seat[_NUMBER] = number
+            seat[_LOCK] = lock = code.call("PyThread_allocate_lock", I64)
+            code.call("PyThread_acquire_lock", I32, lock, code.constant(I32, 1))
+            code.call("PyThread_start_new_thread", I64, worker, seat.pointer)  # if this fails, others take its share
+        with code.when(seat.atomic("xchg", _STATE, _OFFERED).equals(_ASLEEP)):
+            code.call("PyThread_release_lock", VOID, seat[_LOCK])
+    _work(pool, code.constant(I64, 0))
+    with code.loop(1, threads) as number:
+        seat = pool.seat(number)
+        seat.change(_STATE, _OFFERED, _IDLE)  # a worker that has not begun is not waited for
+
+        def is_working() -> Value:
+            working = seat.peek(_STATE).equals(_WORKING)
+            with code.when(working):
+                code.call("sched_yield", I32)
+            return working
+
+        code.repeat(is_working)
+    pool.atomic("xchg", _BUSY, 0)
+
+
+def _share_start(job: _Words, share: Value, shares: Value) -> Value:
+    return job.code.pure("udiv", job[_TASKS] * share, shares)
+
+
+def _work(pool: _Words, number: Value) -> None:
+    """Do one's own contiguous share of the tasks, a chunk at a time, then help with the others'."""
+    code, job, shares = pool.code, pool.follow(_JOB), pool[_SHARES]
+    with code.loop(number, number + shares) as turn:
+        share = where(turn < shares, turn, turn - shares)
+        seat, end = pool.seat(share), _share_start(job, share + 1, shares)
+
+        def take_chunk() -> Value:
+            first = seat.atomic("add", _NEXT, job[_CHUNK])
+            with code.when(first < end):
+                _run(job, pool.follow(_POINTERS), first, minimum(first + job[_CHUNK], end))
+            return first < end
+
+        code.repeat(take_chunk)
+
+
+def _generate_worker(module: Any) -> Value:
+    code = Function(module, "worker", [POINTER])
+    code.ir.linkage = "internal"
+    seat = _Words(code.arguments[0])
+    pool = seat.seat(-seat[_NUMBER])
+    spins = _Words(code.stack(8))
+
+    def keeps_waiting() -> Value:
+        if targets.host().triple.startswith("x86"):
+            code.call("llvm.x86.sse2.pause", VOID)
+        spins[0] -= 1
+        return (spins[0] > 0) & ~seat.peek(_STATE).equals(_OFFERED)
+
+    def serve() -> Value:
+        spins[0] = _SPINS
+        code.repeat(keeps_waiting)
+        has_job = seat.change(_STATE, _OFFERED, _WORKING)
+        with code.when(has_job):
+            _work(pool, seat[_NUMBER])
+            seat.atomic("xchg", _STATE, _IDLE)
+        with code.when(~has_job), code.when(seat.change(_STATE, _IDLE, _ASLEEP)):
+            code.call("PyThread_acquire_lock", I32, seat[_LOCK], code.constant(I32, 1))
+        return code.constant(BOOL, 1)
+
+    code.repeat(serve)
+    code.finish()
+    return Value(code, code.ir)
