@@ -85,9 +85,15 @@ def arithmetic(rng, x):
             Step("1 - x", lambda ops, x: 1 - x),
             Step("x * -1.25", lambda ops, x: x * -1.25),
             Step("x / 3", lambda ops, x: x / 3),
-            Step("x - flip(x)", lambda ops, x: x - ops.flip(x, -1)),
-            Step("x + x[:1]", lambda ops, x: x + x[:1]),
+            Step("x + x", lambda ops, x: x + x),
         ],
+    )
+
+
+def mix(rng, x):
+    """Arithmetic between different cells of one array, which a fold or a warp before it has to store first."""
+    return pick(
+        rng, [Step("x - flip(x)", lambda ops, x: x - ops.flip(x, -1)), Step("x + x[:1]", lambda ops, x: x + x[:1])]
     )
 
 

@@ -35,7 +35,7 @@ def test_moves_are_one_exact_kernel(backend, rng):
 
 @pytest.mark.seeded(20)
 def test_moves_casts_and_arithmetic_are_one_kernel(backend, rng):
-    assert check_to_rounding(backend, rng, some(rng, MOVES + 3 * ELEMENTWISE, 3, 6)) == 1
+    assert check_to_rounding(backend, rng, some(rng, [*MOVES, *3 * ELEMENTWISE, chains.mix, chains.mix], 3, 6)) == 1
 
 
 @pytest.mark.seeded(16)
@@ -47,5 +47,5 @@ def test_a_fold_or_warp_with_its_neighbours_is_one_kernel(backend, rng):
 
 @pytest.mark.seeded(12)
 def test_chains_that_may_split_stay_right(backend, rng):
-    makers = some(rng, MOVES + ELEMENTWISE, 2, 4) + some(rng, [chains.fold, chains.warp], 1, 3)
+    makers = some(rng, [*MOVES, *ELEMENTWISE, chains.mix], 2, 4) + some(rng, [chains.fold, chains.warp], 1, 3)
     check_to_rounding(backend, rng, [makers[n] for n in generate.permutation(rng, len(makers))])

@@ -110,6 +110,11 @@ class Function:
     def store(self, pointer: Value, value: Value, align: int = 1) -> None:
         self.builder.store(value.ir, pointer.ir, align=align)
 
+    def prefetch(self, pointer: Value, level: int = 3) -> None:
+        """Start to bring a line into the cache. Any address is safe."""
+        hints = [self.constant(I32, hint) for hint in (0, level, 1)]  # for reading, how near, data
+        self.once(("prefetch", pointer), lambda: self.call("llvm.prefetch.p0", VOID, pointer, *hints))
+
     def stack(self, size: int) -> Value:
         """Bytes of the function's own, aligned to a cache line."""
 

@@ -16,9 +16,11 @@ def concatenate(vectors: Sequence[Value]) -> Value:
     return first.pick(range(first.lanes + second.lanes), padded)
 
 
-def interleave(vectors: Sequence[Value]) -> list[Value]:
+def interleave(vectors: Sequence[Value], run: int = 1) -> list[Value]:
     """Lane 0 of each vector, then lane 1 of each, and so on, cut into vectors of the same length: a transposition."""
     count, lanes = len(vectors), vectors[0].lanes
+    if run > 1:  # the same for runs of lanes; all numbers must be powers of two
+        return _zip_all(vectors, run, lanes)
     if count & (count - 1) or lanes & (lanes - 1) or lanes == 1:
         whole = concatenate(vectors)
         return [
@@ -47,6 +49,13 @@ def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
     if lanes % length == 0:
         return [concatenate(vectors[i : i + lanes // length]) for i in range(0, len(vectors), lanes // length)]
     return _cut([concatenate(vectors)], lanes)
+
+
+def look_up(table: Sequence[Value], indices: Value) -> Value:
+    """The lanes of one or two 64-byte vectors that `indices` name. Needs `Target.permutes_bytes`."""
+    code, kind = indices.code, indices.ir.type
+    suffix = {8: "qi", 16: "hi", 32: "d", 64: "q"}[bits_in(indices.element)]
+    return code.intrinsic(f"x86.avx512.vpermi2var.{suffix}.512", table[0], indices, table[-1], result=kind)
 
 
 def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:

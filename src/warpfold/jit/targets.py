@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from functools import cache
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ class Target(NamedTuple):
     features: str
     vector_bytes: int
     converts_half: bool  # whether float16 conversions are instructions; LLVM would call a missing helper
+    permutes_bytes: bool = False  # whether one instruction picks any bytes of 64-byte vectors
 
     @property
     def is_gpu(self) -> bool:
@@ -42,7 +44,12 @@ def host() -> Target:
             return named_cpu(llvm.get_process_triple(), name, ",".join(lacking + ["+64bit"] * ("64bit" in present)))
         width = 64 if present.get("avx512bw") else 32 if present.get("avx2") else 16
         return Target(
-            llvm.get_process_triple(), llvm.get_host_cpu_name(), present.flatten(), width, present.get("f16c", True)
+            llvm.get_process_triple(),
+            llvm.get_host_cpu_name(),
+            present.flatten(),
+            width,
+            present.get("f16c", True),
+            present.get("avx512vbmi", False),
         )
 
 
@@ -50,17 +57,13 @@ def named_cpu(triple: str, name: str, features: str = "") -> Target:
     """A CPU by its LLVM name. LLVM does not list a name's features, so they are read from a sample of its code."""
     code = Function(ir.Module(), "sample", [POINTER])
     (pointer,) = code.arguments
-    code.store(pointer, code.load(pointer, vector(I8, 64)) + 1)
+    items = code.load(pointer, vector(I8, 64))
+    code.store(pointer, items.pick([lane * 7 % 64 for lane in range(64)]) + items)
     code.store(code.offset(pointer, 64), code.load(pointer, F32).to(F16).view(I16))
     code.finish()
     text = assembly(code.module, Target(triple, name, features, 0, False))
-    widths = [
-        width
-        for register, width in (("zmm", 64), ("ymm", 32))
-        for line in text.splitlines()
-        if register in line and "b\t" in line
-    ]
-    return Target(triple, name, features, max(widths, default=16), "truncsfhf" not in text and "f2h" not in text)
+    width = 64 if re.search("vpaddb.*zmm", text) else 32 if re.search("vpaddb.*ymm", text) else 16
+    return Target(triple, name, features, width, not re.search("truncsfhf|f2h", text), "vpermb" in text)
 
 
 def cuda(capability: int) -> Target:

@@ -156,10 +156,11 @@ def maximum(value: Value, other: Operand) -> Value:
     return where(value > other, value, other)
 
 
-def multiply_add(a: Value, b: Value, c: Value) -> Value:
+def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
     """a · b + c, in one instruction where the target has it."""
-    lanes = max(a.lanes, b.lanes, c.lanes)
-    return a.code.intrinsic("fmuladd", a.splat(lanes), b.splat(lanes), c.splat(lanes))
+    terms = [term if isinstance(term, Value) else a.code.constant(a.element, term) for term in (a, b, c)]
+    lanes = max(term.lanes for term in terms)
+    return a.code.intrinsic("fmuladd", *[term.splat(lanes) for term in terms])
 
 
 def pack(items: Sequence[Value]) -> Value:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+from warpfold.jit.targets import Target
 from warpfold.jit.value import Divisor
 from warpfold.kernels import template as t
 from warpfold.kernels.schedule import SHARED, Loop, Phase, Schedule
@@ -35,19 +36,19 @@ class Kernel(NamedTuple):
     tasks: int
 
 
-def abstract(schedule: Schedule, buffers: Sequence[Buffer], *, gpu: bool) -> Kernel:
-    return _Abstraction(schedule, buffers, gpu).kernel()
+def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> Kernel:
+    return _Abstraction(schedule, buffers, target).kernel()
 
 
 class _Abstraction:
-    def __init__(self, schedule: Schedule, buffers: Sequence[Buffer], gpu: bool) -> None:
-        self.schedule, self.buffers, self.gpu = schedule, buffers, gpu
+    def __init__(self, schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> None:
+        self.schedule, self.buffers, self.target, self.gpu = schedule, buffers, target, target.is_gpu
         parts = [
             part for phase in schedule.phases for part in (phase.statement.target, *values.walk(phase.statement.value))
         ]
         self.used = list({part.buffer: None for part in parts if type(part) is Read and part.buffer != SHARED})
         self.numbers = [number for k in self.used for number in (buffers[k].origin, buffers[k].span)]
-        self.largest = max(self.numbers) * (1 if gpu else 2)  # a CPU adds the lanes' part of an address separately
+        self.largest = max(self.numbers) * (1 if self.gpu else 2)  # a CPU adds the lanes' part of an address separately
         self.divisors: list[int] = []
         self.variables = {loop.var: k for k, loop in enumerate(schedule.loops)}
         self.granules: dict[Atom, int] = {loop.var: math.gcd(loop.step, loop.var.hi) for loop in schedule.loops}
@@ -211,10 +212,24 @@ class _Abstraction:
             for axis in axes
         ]
         entry = self.variable(sample.entry[0]), self.variable(sample.entry[1])
+        rows = next((var for var in axes[1].position.vars if var in self.static), None) if not self.gpu else None
+        source = sample.source
+        is_finite = source.format.is_integer and type(sample.fill) is Literal and not sample.fill.bits
         return t.Interpolation(
-            tuple(forms), unrolled, interior, room, anywhere, fill, matrix, entry,
-            sample.invert, sample.interpolation, sample.border, sample.format,
+            tuple(forms), unrolled, interior, room, anywhere, fill, matrix, entry, sample.invert, sample.interpolation,
+            sample.border, sample.format, is_finite, rows and self.variable(rows), rows and self.patch(sample),
         )  # fmt: skip
+
+    def patch(self, sample: Sample) -> t.Patch | None:
+        source = sample.source
+        pitch, stride, *deeper = [source.address.terms.get(axis.cell, 0) for axis in sample.axes]
+        is_plain = not deeper and source.format.size <= pitch <= 4 and stride > 0
+        if not (is_plain and self.target.permutes_bytes and self.lane.extent == t.BLOCK_WIDTH**2):
+            return None
+        row_bytes = 16 if pitch <= 2 else 32
+        further = 2 * (stride + pitch) * (sample.interpolation == "cubic")
+        room = self.buffers[source.buffer].span - (t.PATCH_SIDE - 1) * stride - row_bytes - further + 1
+        return t.Patch(pitch, row_bytes, self.param(stride), self.param(max(room, 0)))
 
     def interior(self, value: Value) -> tuple[t.Node, tuple[t.Test, ...]]:
         """A sample's source, with neighbouring taps and channels gathered as words, and the room that words need."""

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 
 from warpfold.jit.value import I64, Value, integer, pack, where
+from warpfold.kernels.block_sampling import BlockSampler
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
@@ -48,7 +49,11 @@ class Evaluator:
             return [self._select(node, point, guards) for point in points]
         if isinstance(node, Total):
             return self._total(node, points, guards)
-        return Sampler(node, self.memory, self.arithmetic, self.values).sample(points)
+        sampler = Sampler if node.rows is None else BlockSampler
+        return sampler(node, self.memory, self.arithmetic, self._values_in, points[0]).sample(points)
+
+    def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
+        return Evaluator(memory, self.arithmetic).values(node, points, ())
 
     def _select(self, node: Select, point: Point, guards: Guards) -> Value:
         mask = self.memory.mask(node.tests, point)

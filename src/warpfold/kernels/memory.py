@@ -40,7 +40,7 @@ class Memory:
         """The items of all lanes, or a scalar if they are the same one."""
         run = access.run
         if access.word:
-            return self._gather(access, self.every_lane(point), guards)
+            return self.gather(access, self.every_lane(point), guards)
         if run is None:
             return self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 16)
         if not run.conditions:
@@ -79,13 +79,16 @@ class Memory:
         else:
             by_run()
 
+    def prefetch(self, access: Access, offset: Value, level: int = 3) -> None:
+        self.code.prefetch(self.code.offset(self._base(access.buffer), offset), level)
+
     def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
         offset, _, literal = start = self.indexer.parts(run.start, point)
         if guards:
             offset, literal = where(self.indexer.holds(guards, point), start.total(), 0), 0
         if not run.step:
-            return self._read(access, offset, literal, integer(access.size), run.align)
-        window = self._read(access, offset, literal, vector(integer(access.size), run.items), run.align)
+            return self.read(access, offset, literal, integer(access.size), run.align)
+        window = self.read(access, offset, literal, vector(integer(access.size), run.items), run.align)
         first = sum(items * int(point.values[name]) for name, items in run.phase)  # type: ignore[arg-type]
         first -= min(run.step, 0) * (self.body.lanes - 1)
         return window.pick([first + lane * run.step for lane in range(self.body.lanes)])
@@ -96,7 +99,7 @@ class Memory:
             offset, _, literal = address = self.indexer.parts(access.address, here)
             if guards:
                 offset, literal = where(self.indexer.holds(guards, here), address.total(), 0), 0
-            return self._read(access, offset, literal, integer(access.size), access.align)
+            return self.read(access, offset, literal, integer(access.size), access.align)
 
         return self._by_lane(item, access.size, unrolled)
 
@@ -109,7 +112,7 @@ class Memory:
             code.store(code.offset(items, lane * size), item(lane))
         return code.load(items, vector(integer(size), lanes))
 
-    def _gather(self, access: Access, point: Point, guards: Guards) -> Value:
+    def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
         code, lanes = self.code, self.body.lanes
         common, offsets, literal = address = self.indexer.parts(access.address, point)
@@ -121,9 +124,7 @@ class Memory:
         pieces = access.word // piece
         is_scalar = access.word <= 8 or pieces == 1
         kind = integer(access.word) if is_scalar else vector(integer(piece), pieces)
-        words = [
-            self._read(access, common, literal - within, kind, access.align, each) for each in self._apart(offsets)
-        ]
+        words = [self.read(access, common, literal - within, kind, access.align, each) for each in self._apart(offsets)]
         whole = pack(words).view(integer(piece)) if is_scalar else concatenate(words)
         chosen = whole.pick(range(within // piece, whole.lanes, pieces))
         return (chosen >> 8 * (within % piece)).to(integer(access.size)) if piece > access.size else chosen
@@ -140,29 +141,37 @@ class Memory:
 
         return [offsets[k] for k in range(offsets.lanes)] if self.gpu else code.once(("apart", offsets), through_stack)
 
-    def _read(
+    def read(
         self, access: Access, offset: Value, literal: int, kind: Type, align: int, more: Value | None = None
     ) -> Value:
         pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), align, more)
-        return (self.code.load if access.buffer == SHARED else self.code.load_constant)(pointer, kind, align)
+        load = self.code.load if access.buffer == SHARED else self.code.load_constant
+        if self._moves_as_words(kind):
+            return load(pointer, vector(I32, _bytes_in(kind) // 4), align).view(kind.element)
+        return load(pointer, kind, align)
+
+    def _moves_as_words(self, kind: Type) -> bool:
+        """PTX has its widest accesses only for 32-bit lanes."""
+        return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
 
     def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
         size = _bytes_in(value.ir.type)
         pointer = self._pointer(self.body.target.buffer, offset, literal, size, align)
-        if self.gpu and size % 4 == 0 and bits_in(value.element) < 32:
-            value = value.view(I32)  # PTX has no wide stores of narrow lanes
-        self.code.store(pointer, value, align)
+        self.code.store(pointer, value.view(I32) if self._moves_as_words(value.ir.type) else value, align)
+
+    def _base(self, buffer: int) -> Value:
+        """The pointer that addresses count from."""
+        if buffer == SHARED:
+            assert self.buffers.shared is not None
+            return self.buffers.shared
+        first, origin = self.buffers.pointers[buffer], self.indexer.number(Param(2 * buffer), I64)
+        return self.code.at_entry(("base", buffer), lambda: self.code.offset(first, -origin))
 
     def _pointer(
         self, buffer: int, offset: Value, literal: int, size: int, align: int, more: Value | None = None
     ) -> Value:
         code, indexer, fault = self.code, self.indexer, self.buffers.fault
-        if buffer == SHARED:
-            assert self.buffers.shared is not None
-            base, span = self.buffers.shared, indexer.number(indexer.template.shared_bytes, I64)
-        else:
-            origin, span = (indexer.number(Param(2 * buffer + k), I64) for k in (0, 1))
-            base = code.at_entry(("base", buffer), lambda: code.offset(self.buffers.pointers[buffer], -origin))
+        base = self._base(buffer)
         if more is not None and self.gpu:
             offset, more = offset + more, None
         # A GPU's 32-bit offsets are all inside the buffer, and extending them without a sign is cheaper.
@@ -171,6 +180,7 @@ class Memory:
             pointer = code.offset(pointer, more)
         if fault is None:
             return pointer
+        span = indexer.number(indexer.template.shared_bytes if buffer == SHARED else Param(2 * buffer + 1), I64)
         distance = code.address(pointer) - code.address(base)
         is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
         with code.when(~is_good):

@@ -29,4 +29,4 @@ def emit_tile(
     indexer: Indexer, buffers: Buffers, body: Body, variables: dict[int, Value], target: Target, *, gpu: bool
 ) -> None:
     memory = Memory(indexer, buffers, body, gpu=gpu)
-    Evaluator(memory, Arithmetic(converts_half=target.converts_half)).tile(Point(variables))
+    Evaluator(memory, Arithmetic(target)).tile(Point(variables))

@@ -5,15 +5,32 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from warpfold.jit.shuffles import interleave, regroup
-from warpfold.jit.value import F16, F32, F64, I8, I16, I32, I64, Type, Value, integer, maximum, minimum, pack, where
+from warpfold.jit.targets import Target
+from warpfold.jit.value import (
+    F16,
+    F32,
+    F64,
+    I8,
+    I16,
+    I32,
+    I64,
+    Type,
+    Value,
+    bits_in,
+    integer,
+    maximum,
+    minimum,
+    pack,
+    where,
+)
 from warpfold.program.dtypes import Format
 
 Parts = list[Value]  # a real number, or a complex number's two parts
 
 
 class Arithmetic:
-    def __init__(self, *, converts_half: bool) -> None:
-        self.converts_half = converts_half
+    def __init__(self, target: Target) -> None:
+        self.target = target
 
     def decode(self, bits: Value, number: Format) -> Parts:
         """The number to compute with: 16-bit floats become float32."""
@@ -25,7 +42,7 @@ class Arithmetic:
         if number.kind == "bfloat":
             return [(bits.to(I32, signed=False) << 16).view(F32)]
         if number.kind == "float" and number.size == 2:
-            return [bits.view(F16).to(F32) if self.converts_half else _half_to_single(bits)]
+            return [bits.view(F16).to(F32) if self.target.converts_half else _half_to_single(bits)]
         if number.kind == "bool":
             return [(~bits.equals(0)).to(I8, signed=False)]
         return [bits.view(float_type(number)) if number.kind == "float" else bits]
@@ -38,7 +55,7 @@ class Arithmetic:
         if number.kind == "bfloat":
             bits = _single_to_bfloat(value)
         elif number.kind == "float" and number.size == 2:
-            bits = value.to(F16).view(I16) if self.converts_half else _single_to_half(value)
+            bits = value.to(F16).view(I16) if self.target.converts_half else _single_to_half(value)
         else:
             bits = value.view(integer(number.size))
         return bits.code.intrinsic("bswap", bits) if number.swapped else bits
@@ -50,8 +67,11 @@ class Arithmetic:
         numbers = [self.decode(operand, number) for operand, number in zip(operands, formats)]
         if name == "cast":
             return self.encode(_cast(numbers[0], formats[0], result), result)
-        if name == "round":
-            return self.encode([_round(numbers[0][0], result)], result)
+        if name == "saturate":
+            lowest = -(1 << 8 * result.size - 1) if result.kind == "int" else 0
+            numbers[0][0] = minimum(maximum(numbers[0][0], lowest), lowest + (1 << 8 * result.size) - 1)
+        if name in ("round", "saturate"):
+            return self.encode([_round(numbers[0][0], result, self.target)], result)
         return self.encode(_OPERATIONS[name](*numbers), result)
 
 
@@ -106,12 +126,12 @@ def _cast(parts: Parts, source: Format, result: Format) -> Parts:
     return [real.to(integer(result.size), signed=signed)]
 
 
-def _round(value: Value, result: Format) -> Value:
-    """To the nearest integer, ties to even, saturating. Adding a large constant leaves it in the low bits."""
-    lowest = -(1 << 8 * result.size - 1) if result.kind == "int" else 0
-    clamped = minimum(maximum(value, lowest), lowest + (1 << 8 * result.size) - 1)
-    size, digits = (8, 52) if value.element is F64 else (4, 23)
-    return (clamped + 1.5 * 2**digits).view(integer(size)).to(integer(result.size))
+def _round(value: Value, result: Format, target: Target) -> Value:
+    """To the nearest integer, ties to even. A float this large has no fraction, so adding it rounds."""
+    large = 1.5 * 2 ** (52 if value.element is F64 else 23)
+    if target.is_gpu:  # CUDA 13.0 miscompiles a one-byte store straight from a float's register
+        return (value + large - large).to(I32).to(integer(result.size))
+    return (value + large).view(integer(bits_in(value.element) // 8)).to(integer(result.size))
 
 
 def _halves(bits: Value, size: int) -> list[Value]:

@@ -22,7 +22,7 @@ class SampleVars(NamedTuple):
 def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     spatial = [next(iter(axis.position.vars), None) for axis in sample.axes]
     taken = {*spatial, *[var for index in values.indices(sample.matrix) for var in index.vars]}
-    source = next(part for part in values.walk(sample.interior) if type(part) is Read)
+    source = sample.source
     channel, stride = next(iter(by_stride(source, [var for var in statement.vars if var not in taken])), (None, 0))
     return SampleVars(spatial, channel, channel is not None and stride == source.format.size and channel.extent > 4)
 

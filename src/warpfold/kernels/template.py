@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from warpfold.program.dtypes import Format
 
+BLOCK_WIDTH, PATCH_SIDE = 4, 8
+
 
 class Param(NamedTuple):
     slot: int
@@ -94,6 +96,15 @@ class Axis(NamedTuple):
     size: Param
 
 
+class Patch(NamedTuple):
+    """The square of the source that holds all taps of a block of lanes."""
+
+    pitch: int  # bytes between its columns
+    row_bytes: int
+    stride: Param  # bytes between its rows
+    room: Param  # a patch that starts below this address ends inside the buffer
+
+
 class Interpolation(NamedTuple):
     axes: tuple[Axis, ...]
     unrolled: tuple[int, int]  # how many axes' taps are unrolled, in the interior and anywhere else
@@ -107,6 +118,9 @@ class Interpolation(NamedTuple):
     method: str
     border: str
     format: Format
+    is_finite: bool  # whether every tap is known to be
+    rows: int | None  # the unrolled variable along y, if lanes are arranged as blocks
+    patch: Patch | None
 
 
 Node = Access | Bits | Operation | Select | Total | Interpolation

@@ -33,11 +33,11 @@ def choose_inline(on_host: Collection[int], buffers: Sequence[Buffer]) -> set[in
 
 
 def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int], device: Device) -> Launch:
-    kernel = abstract(schedule, buffers, gpu=True)
+    target = targets.cuda(device.capability)
+    kernel = abstract(schedule, buffers, target)
     lengths = tuple([_slots(buffers[number]) if number in inline else 0 for number in kernel.buffers])
     key = device, kernel.template, lengths
     if (function := _functions.get(key)) is None:
-        target = targets.cuda(device.capability)
         code = machine_code(key[1:], target, partial(frame.generate, kernel.template, target, lengths))
         function = _functions.setdefault(key, device.load(*code))
 

@@ -24,7 +24,7 @@ _WORK_FOR_A_THREAD = 128 << 10  # bytes copied in the time that it takes to hand
 
 
 def launch(statement: Statement, schedule: Schedule, buffers: Sequence[Buffer]) -> Launch:
-    kernel = abstract(schedule, buffers, gpu=False)
+    kernel = abstract(schedule, buffers, targets.host())
     address = host_function(kernel.template, partial(frame.generate, kernel.template, targets.host(), False))
     shares = statement.work() // _WORK_FOR_A_THREAD
     threads = max(min(shares, kernel.tasks, MAX_THREADS), 1)
@@ -34,7 +34,7 @@ def launch(statement: Statement, schedule: Schedule, buffers: Sequence[Buffer]) 
 
 def checked_launch(schedule: Schedule, buffers: Sequence[Buffer], *, gpu: bool) -> Launch:
     """A launch in which every access tests its bounds and alignment. GPU schedules run on the host."""
-    kernel, target = abstract(schedule, buffers, gpu=gpu), targets.host()
+    kernel, target = abstract(schedule, buffers, targets.cuda(90) if gpu else targets.host()), targets.host()
     template = kernel.template
     generate = (
         partial(cuda_frame.generate_for_host, template, target)

@@ -79,8 +79,9 @@ def _warp_affine(
         images = build.broadcast(build.cast(images, blend), (*both, channels, *source))
         operands = images, build.broadcast(stack, (*both, rank, rank + 1)), result
         result = Warp(shape, blend, operands, matrices.invert, interpolation, border)
+    rounding = "saturate" if interpolation == "cubic" else "round"  # only a cubic overshoots
     is_rounded = blend != x.dtype and format_of(x.dtype).is_integer
-    result = build.elementwise("round", result, dtype=x.dtype) if is_rounded else build.cast(result, x.dtype)
+    result = build.elementwise(rounding, result, dtype=x.dtype) if is_rounded else build.cast(result, x.dtype)
     if len(x.shape) == rank and not both:
         return build.reshape(result, size)
     return build.move_axis(result, -rank - 1, -1) if is_last else result

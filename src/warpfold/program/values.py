@@ -73,6 +73,11 @@ class Sample(NamedTuple):
     border: str
     format: Format
 
+    @property
+    def source(self) -> Read:
+        """The read under the casts of `interior`."""
+        return next(part for part in walk(self.interior) if type(part) is Read)
+
 
 Value = Read | Literal | Apply | Where | Sum | Sample
 

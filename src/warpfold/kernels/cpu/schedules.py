@@ -17,10 +17,12 @@ from warpfold.kernels.structure import (
     slope,
     widest_item,
 )
+from warpfold.kernels.template import BLOCK_WIDTH
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read, Sample
 
+K = dict(sl=1, sx=1024, sy=64, run=1024, srun=1024, task=32768, sc=4)
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
 TASK_BYTES = 32 << 10  # written by one task, enough to hide the cost of starting it
 RUN_BYTES = 1024  # contiguous on either side within a task, enough for the hardware to prefetch
@@ -93,12 +95,14 @@ def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
     tiling = Tiling(statement)
     (x, *others), channel, is_deep = sample_vars(statement, sample)
     along = channel if is_deep else x
-    lanes = width // (sample.format.size if is_deep else max(sample.format.size, 4))
+    lanes = int(K["sl"] * width) // (sample.format.size if is_deep else max(sample.format.size, 4))
     lane = tiling.tile(along, floor_power(min(along.extent if along else 1, lanes)))
-    unrolled = (tiling.unroll(channel, 4),) if channel and not is_deep else ()
-    sides = {var: SAMPLE_TILE[1] for var in reversed(others) if var}
+    unrolled = (tiling.unroll(channel, K["sc"]),) if channel and not is_deep else ()
+    if others[0] and not is_deep and 1 < lane.extent // BLOCK_WIDTH <= others[0].extent:
+        unrolled += (tiling.tile(others[0], lane.extent // BLOCK_WIDTH),)
+    sides = {var: K["sy"] for var in reversed(others) if var}
     if x:
-        sides[x] = SAMPLE_TILE[is_deep]
+        sides[x] = K["sy" if is_deep else "sx"]
     if channel and is_deep:
         sides[channel] = channel.extent
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
@@ -113,16 +117,16 @@ def _blocked(name: str, tiling: Tiling, read: Read, lane: Var, *unrolled: Var) -
         var: tiling.loops[var].step if var in tiling.loops else var.extent for var in (*statement.vars, *tiling.loops)
     }
     in_target = statement.vars[::-1]
-    _grow(cells, [var for var, _ in by_stride(read, statement.vars)], RUN_BYTES // read.format.size)
-    _grow(cells, in_target, RUN_BYTES // statement.target.format.size)
+    _grow(cells, [var for var, _ in by_stride(read, statement.vars)], K["srun"] // read.format.size)
+    _grow(cells, in_target, K["run"] // statement.target.format.size)
     volume = statement.target.format.size
     for count in cells.values():
         volume *= count
     for var in in_target:
-        if volume >= TASK_BYTES:
+        if volume >= K["task"]:
             break
         volume //= cells[var]
-        cells[var] = min(var.extent, -(-TASK_BYTES // volume))
+        cells[var] = min(var.extent, -(-K["task"] // volume))
         volume *= cells[var]
     loops, nested = [], 0
     for var, loop in reversed(tiling.loops.items()):

@@ -1,0 +1,170 @@
+"""Sampling on a CPU, with lanes arranged as a block four cells wide, whose taps lie close together at any angle.
+
+Unless the warp shrinks the image by more than about 1.4, all taps of a 4×4 block lie in 8×8 cells of the source.
+Where the CPU can permute bytes, that patch is loaded into registers and the taps are looked up there, which takes
+less than half the instructions of gathering them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from operator import and_
+
+from warpfold.jit.shuffles import concatenate, interleave, look_up
+from warpfold.jit.value import I8, I32, Value, integer, maximum, minimum, vector, where
+from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of
+from warpfold.kernels.indexing import Parts, Point
+from warpfold.kernels.memory import Guards, Memory
+from warpfold.kernels.sampling import Sampler
+from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Operation, Patch
+from warpfold.program.values import REACH
+
+_PREFETCH_ROWS = 16
+
+
+class BlockSampler(Sampler):
+    def sample(self, points: Sequence[Point]) -> list[Value]:
+        """The samples of a tile as many rows high as a block, computed a block at a time."""
+        node, code, indexer, lanes = self.node, self.code, self.indexer, self.lanes
+        assert node.rows is not None
+        blocks, size = lanes // BLOCK_WIDTH, node.format.size
+        channels = [point for point in points if point.values[node.rows] == 0]
+        origin = [indexer.index(axis.position, channels[0].bind(self.memory.body.lane, 0)) for axis in node.axes]
+        results = [code.stack(blocks * lanes * size) for _ in channels]
+        corners = [fixed_point([*row[:-1], row[-1] + (self._least(row) + self.bias)], origin) for row in self.matrix]
+
+        def sample_block(block: Value, corners: list[Value]) -> list[Value]:
+            self._prefetch(channels, corners)
+            x, y = self._within()
+            gathered = partial(
+                self.gathered, channels, [x + (origin[0] + block * BLOCK_WIDTH), y + origin[1], *origin[2:]]
+            )
+            samples = self._from_patch(node.patch, channels, corners, gathered) if node.patch else gathered()
+            for result, sample in zip(results, samples):
+                code.store(code.offset(result, block * (lanes * size)), sample)
+            return [corner + fixed_point([row[0] * BLOCK_WIDTH], []) for corner, row in zip(corners, self.matrix)]
+
+        code.accumulate(indexer.number(blocks), corners, sample_block)
+        rows = {}
+        for point, result in zip(channels, results):
+            stored = [
+                code.load(code.offset(result, k * lanes * size), vector(integer(size), lanes)) for k in range(blocks)
+            ]
+            for y, row in enumerate(interleave(stored, BLOCK_WIDTH)):
+                rows[_identity(point.bind(node.rows, y))] = row
+        return [rows[_identity(point)] for point in points]
+
+    @property
+    def source(self) -> Access:
+        source = self.node.interior
+        while isinstance(source, Operation):
+            source = source.operands[0]
+        assert isinstance(source, Access)
+        return source
+
+    def address(self, point: Point, cells: Sequence[Value]) -> Parts:
+        """Of one cell of the source, in the channel of `point`."""
+        (at,) = self.bound([point], [axis.cell for axis in self.node.axes], cells)
+        return self.indexer.parts(self.source.address, Point({**at.values, **{axis.tap: 0 for axis in self.node.axes}}))
+
+    def _within(self) -> list[Value]:
+        """Each lane's (x, y) in its block."""
+        lane = self.code.lanes(I32, self.lanes)
+        return [lane & BLOCK_WIDTH - 1, lane >> BLOCK_WIDTH.bit_length() - 1]
+
+    def _least(self, row: Sequence[Value]) -> Value:
+        """A block's least coordinate on one axis of the source, less that of its first lane."""
+        return (minimum(row[0], 0) + minimum(row[1], 0)) * (BLOCK_WIDTH - 1)
+
+    def _prefetch(self, channels: Sequence[Point], corners: Sequence[Value]) -> None:
+        """Ask for the source some rows on. A slanted path through memory is more than the hardware can foresee."""
+        cells = [
+            _cell(corner + fixed_point([row[1] * _PREFETCH_ROWS], [])) for corner, row in zip(corners, self.matrix)
+        ]
+        for y in range(BLOCK_WIDTH):
+            for point in channels:
+                self.memory.prefetch(self.source, self.address(point, [cells[0], cells[1] + y, *cells[2:]]).scalar)
+
+    def _from_patch(
+        self, patch: Patch, channels: Sequence[Point], corners: Sequence[Value], otherwise: Callable[[], list[Value]]
+    ) -> list[Value]:
+        node, code = self.node, self.code
+        spreads = [(abs(row[0]) + abs(row[1])) * (BLOCK_WIDTH - 1) < PATCH_SIDE - 2.01 for row in self.matrix]
+        room = where(reduce(and_, spreads, self.is_valid), self.indexer.number(patch.room), 0)
+        firsts, side = [_cell(corner) - (self.taps - 1) // 2 for corner in corners], PATCH_SIDE + self.taps // 4 * 2
+        starts = [self.address(point, firsts) for point in channels]
+        is_near = (self.touches if node.border == "constant" else self.lies_inside)(firsts, side)
+
+        def looked_up() -> list[Value]:
+            # Lanes are measured from the patch's corner, for which 32 bits are plenty.
+            steps = [
+                maximum(fixed_point([*row[:2], -self._least(row)], self._within()).to(I32), 0) for row in self.matrix
+            ]
+            fixed = [step + (corner.to(I32) & (1 << PLACES) - 1) for step, corner in zip(steps, corners)]
+            cells, weights = [each >> PLACES for each in fixed], [self.weights(fraction_of(each)) for each in fixed]
+            memory = _PatchMemory(self, patch, firsts, cells, min(start.literal for start in starts))
+            interior = partial(self.interpolate, memory, node.interior, channels, weights, 2)
+            if node.border != "constant":
+                return interior()
+
+            def on_edge() -> list[Value]:
+                far = [cell + (first + REACH) for cell, first in zip(cells, firsts)]
+                return self.interpolate(
+                    memory, node.anywhere, self.bound(channels, [axis.far for axis in node.axes], far), weights, 2
+                )
+
+            return code.choose(self.lies_inside(firsts, side), interior, on_edge, likely=True)
+
+        is_usable = reduce(and_, [start.total().below(room) for start in (starts[0], starts[-1])], is_near)
+        return code.choose(is_usable, looked_up, otherwise, likely=True)
+
+
+class _PatchMemory(Memory):
+    """Serves a sample's taps from the patch that starts at `firsts`, in which the lanes' first taps are at `cells`."""
+
+    def __init__(
+        self, sampler: BlockSampler, patch: Patch, firsts: Sequence[Value], cells: Sequence[Value], lowest: int
+    ) -> None:
+        super().__init__(sampler.indexer, sampler.memory.buffers, sampler.memory.body, gpu=False)
+        self.sampler, self.patch, self.firsts, self.cells, self.lowest = sampler, patch, firsts, cells, lowest
+
+    def gather(self, access: Access, point: Point, guards: Guards) -> Value:
+        pitch, row_bytes = self.patch.pitch, self.patch.row_bytes
+        column, row = (point.values.get(axis.tap, 0) for axis in self.sampler.node.axes)
+        assert isinstance(column, int) and isinstance(row, int)
+        offset, _, start = self.sampler.address(point, self.firsts)
+        (right, column), (down, row) = divmod(column, 2), divmod(row, 2)  # each 2×2 of a cubic's taps has its own patch
+        byte = (
+            start - self.lowest if start - self.lowest + access.size <= pitch else 0
+        )  # a pixel's channels share a patch
+        stride, kind = self.indexer.number(self.patch.stride), vector(I32, row_bytes // 4)
+        rows = [
+            self.read(access, offset + stride * (2 * down + y), start - byte + 2 * right * pitch, kind, 1)
+            for y in range(PATCH_SIDE)
+        ]
+        x, y = self.cells
+        if pitch <= 2:  # one word holds both neighbours
+            word, byte = self._words(rows, x, y + row), byte + column * pitch
+        else:  # a lookup reaches four of these rows, and every lane needs one even and one odd
+            even, odd = self._words(rows[::2], x + column, y + 1 >> 1), self._words(rows[1::2], x + column, y >> 1)
+            word = where((y & 1).equals(0), *(even, odd)[:: -1 if row else 1])
+        return (word >> 8 * byte).to(integer(access.size))
+
+    def _words(self, rows: Sequence[Value], x: Value, y: Value) -> Value:
+        """For each lane, the four bytes that start at its pixel."""
+        half, pitch = len(rows) // 2, self.patch.pitch
+        table = [concatenate(rows[:half]), concatenate(rows[half:])]
+        if pitch == 4:
+            return look_up(table, y * PATCH_SIDE + x)
+        starts = (y * self.patch.row_bytes + (x + x + x if pitch == 3 else x * pitch)).view(I8)
+        indices = starts.pick([lane & ~3 for lane in range(starts.lanes)]) + (self.code.lanes(I8, starts.lanes) & 3)
+        return look_up([part.view(I8) for part in table], indices).view(I32)
+
+
+def _cell(fixed: Value) -> Value:
+    return fixed.code.pure("ashr", *fixed.pair(PLACES))
+
+
+def _identity(point: Point) -> frozenset[tuple[int, Value | int]]:
+    return frozenset(point.values.items())
