@@ -128,7 +128,7 @@ def _is_plain(value: Any) -> bool:
     return type(value) in _PLAIN or (type(value) is dict and _is_plain([*value.items()]))
 
 
-def _frozen(value: Any) -> Hashable:
+def _frozen(value: Any) -> tuple[Any, ...]:
     """A key that is equal only for arguments that mean the same, and does not change if `value` does."""
     kind = type(value)
     if isinstance(value, tuple | list):

@@ -22,7 +22,8 @@ class KernelPlan:
     index_map: str
 
     def __str__(self) -> str:
-        return f"{self.schedule} schedule, reads {self.bytes_read:,} bytes, writes {self.bytes_written:,} bytes\n{self.index_map}"
+        traffic = f"reads {self.bytes_read:,} bytes, writes {self.bytes_written:,} bytes"
+        return f"{self.schedule} schedule, {traffic}\n{self.index_map}"
 
 
 @dataclass(frozen=True, repr=False)

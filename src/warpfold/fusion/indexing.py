@@ -37,7 +37,7 @@ def index(x: Step, key: Any) -> Step:
 
 
 def _cell(item: Any, size: int) -> int:
-    if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "ndim", 0):
+    if isinstance(item, bool) or not hasattr(item, "__index__") or getattr(item, "ndim", None):
         raise TypeError(
             f"only basic indexing is allowed in a fused function (integers, slices, ... and None), not {show(item)}"
         )

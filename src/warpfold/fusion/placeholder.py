@@ -108,9 +108,9 @@ class Placeholder(Tracer):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Placeholder:
         """NumPy's way to `scalar * placeholder`."""
-        if ufunc in (np.add, np.subtract, np.multiply, np.divide) and operands[0] is not self and not keywords:
-            if not isinstance(operands[0], int | float | complex) or isinstance(operands[0], np.generic):
-                return _arithmetic(ufunc.__name__, flipped=True)(self, operands[0])
+        is_arithmetic = ufunc in (np.add, np.subtract, np.multiply, np.divide) and not keywords
+        if is_arithmetic and isinstance(operands[0], np.generic | np.ndarray):
+            return _arithmetic(ufunc.__name__, flipped=True)(self, operands[0])
         raise TypeError(f"numpy.{ufunc.__name__} is not supported: {ALLOWED}")
 
     @classmethod

@@ -110,9 +110,15 @@ class Function:
     def store(self, pointer: Value, value: Value, align: int = 1) -> None:
         self.builder.store(value.ir, pointer.ir, align=align)
 
-    def prefetch(self, pointer: Value, level: int = 3) -> None:
+    def stream(self, pointer: Value, value: Value) -> None:
+        """Store a whole cache line past the caches."""
+        self.builder.store(value.ir, pointer.ir, align=64).set_metadata(
+            "nontemporal", self.module.add_metadata([I32(1)])
+        )
+
+    def prefetch(self, pointer: Value) -> None:
         """Start to bring a line into the cache. Any address is safe."""
-        hints = [self.constant(I32, hint) for hint in (0, level, 1)]  # for reading, how near, data
+        hints = [self.constant(I32, hint) for hint in (0, 3, 1)]  # for reading, into the nearest cache, data
         self.once(("prefetch", pointer), lambda: self.call("llvm.prefetch.p0", VOID, pointer, *hints))
 
     def stack(self, size: int) -> Value:
@@ -130,6 +136,14 @@ class Function:
         with self.builder.if_then(condition.ir, likely), self._scope():
             yield
 
+    def branch(
+        self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None], *, likely: bool | None = None
+    ) -> None:
+        with self.builder.if_else(condition.ir, likely) as branches:
+            for branch, emit in zip(branches, (then, otherwise)):
+                with branch, self._scope():
+                    emit()
+
     def choose(
         self,
         condition: Value,
@@ -139,11 +153,12 @@ class Function:
         likely: bool | None = None,
     ) -> list[Value]:
         """The values of whichever branch runs."""
-        ends = []
-        with self.builder.if_else(condition.ir, likely) as branches:
-            for branch, compute in zip(branches, (then, otherwise)):
-                with branch, self._scope():
-                    ends.append((compute(), self.builder.block))
+        ends: list[tuple[Sequence[Value], Any]] = []
+
+        def record(compute: Callable[[], Sequence[Value]]) -> None:
+            ends.append((compute(), self.builder.block))
+
+        self.branch(condition, lambda: record(then), lambda: record(otherwise), likely=likely)
         (first, first_block), (second, second_block) = ends
         return [self._phi((a, first_block), (b, second_block)) for a, b in zip(first, second, strict=True)]
 

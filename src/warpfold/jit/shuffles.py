@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warpfold.jit.value import Value, bits_in
+from warpfold.jit.value import BOOL, I8, Value, bits_in, vector, where
 
 _BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
 
@@ -51,11 +51,26 @@ def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
     return _cut([concatenate(vectors)], lanes)
 
 
-def look_up(table: Sequence[Value], indices: Value) -> Value:
-    """The lanes of one or two 64-byte vectors that `indices` name. Needs `Target.permutes_bytes`."""
-    code, kind = indices.code, indices.ir.type
-    suffix = {8: "qi", 16: "hi", 32: "d", 64: "q"}[bits_in(indices.element)]
-    return code.intrinsic(f"x86.avx512.vpermi2var.{suffix}.512", table[0], indices, table[-1], result=kind)
+def blend(bits: Value, value: Value, other: Value, lanes: int) -> Value:
+    """`value` in each lane whose bit is set, else `other`."""
+    return where(bits.view(BOOL).pick(range(lanes)), value, other)
+
+
+def permute_bytes(value: Value, picks: Value, lanes: int) -> Value:
+    """The bytes of `value` that the bytes of `picks` name. Needs `Target.permutes_bytes`."""
+    count = lanes * bits_in(value.element) // 8
+    operands = value.view(I8), picks.view(I8)
+    return value.code.intrinsic(f"x86.avx512.permvar.qi.{8 * count}", *operands, result=vector(I8, count)).view(
+        value.element
+    )
+
+
+def look_up(first: Value, second: Value, indices: Value) -> Value:
+    """The bytes or words of two 64-byte vectors that `indices` name. Needs `Target.permutes_bytes`."""
+    name = f"x86.avx512.vpermi2var.{'qi' if indices.element is I8 else 'd'}.512"
+    return indices.code.intrinsic(
+        name, first.view(indices.element), indices, second.view(indices.element), result=indices.ir.type
+    )
 
 
 def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:

@@ -191,7 +191,7 @@ class Divisor:
         return ((product >> narrow.width).to(narrow) >> self.shift).to(dividend.element, signed=False)
 
     def __rmod__(self, dividend: Value) -> Value:
-        return dividend - dividend // self * self.value
+        return dividend - self.__rfloordiv__(dividend) * self.value
 
 
 @lru_cache(maxsize=1024)

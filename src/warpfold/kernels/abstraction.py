@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
+import numpy as np
+
 from warpfold.jit.targets import Target
 from warpfold.jit.value import Divisor
 from warpfold.kernels import template as t
 from warpfold.kernels.schedule import SHARED, Loop, Phase, Schedule
-from warpfold.kernels.structure import MAX_STEP, floor_power, run_along
+from warpfold.kernels.structure import MAX_STEP, floor_power, main_read, run_along
 from warpfold.program import borders, values
-from warpfold.program.index import Atom, Guard, Index, Nested, Offset, Var, ZERO, constant
+from warpfold.program.index import ZERO, Atom, Guard, Index, Nested, Offset, Var, constant
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.values import Apply, Literal, Read, Sample, Sum, Value, Where
 
@@ -42,6 +44,9 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
 
 class _Abstraction:
     def __init__(self, schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> None:
+        buffers = (
+            [*buffers, Buffer.contiguous((len(schedule.table),), np.dtype(np.uint8))] if schedule.table else buffers
+        )
         self.schedule, self.buffers, self.target, self.gpu = schedule, buffers, target, target.is_gpu
         parts = [
             part for phase in schedule.phases for part in (phase.statement.target, *values.walk(phase.statement.value))
@@ -63,12 +68,13 @@ class _Abstraction:
         schedule = self.schedule
         counters = tuple([self.counter(loop) for loop in schedule.loops])
         bodies = tuple([self.body(phase) for phase in schedule.phases])
+        ahead = [self.access(read, read.address) for read in schedule.prefetched]
         tasks = math.prod([-(-loop.count // (loop.block or 1)) for loop in schedule.loops])
         threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
         wide = max(self.largest, threads) >= _NARROW
         for slot in self.divisors:
             self.numbers[slot : slot + 3] = Divisor.numbers(self.numbers[slot], 64 if wide else 32)
-        thread = schedule.thread and self.variable(schedule.thread)
+        thread = self.optional(schedule.thread)
         template = t.Template(
             counters,
             tuple(self.atom_forms),
@@ -78,6 +84,8 @@ class _Abstraction:
             thread,
             schedule.shared_bytes,
             len(self.numbers),
+            tuple(ahead),
+            schedule.streams,
         )
         return Kernel(template, self.numbers, self.used, threads if self.gpu else tasks)
 
@@ -93,19 +101,31 @@ class _Abstraction:
     def variable(self, var: Var) -> int:
         return self.variables.setdefault(var, len(self.variables))
 
+    def optional(self, var: Var | None) -> int | None:
+        return None if var is None else self.variable(var)
+
     def counter(self, loop: Loop) -> t.Counter:
-        count = loop.count
+        count, aligns = loop.count, None
+        if loop.aligns is not None:
+            statement = self.schedule.phases[0].statement
+            read = statement.target if loop.aligns == statement.target.buffer else main_read(statement)
+            aligns = self.access(read, read.address)
         block = self.param(loop.block) if loop.block and not self.gpu else loop.block
         step = self.param(loop.step) if loop.step > 1 else None
         return t.Counter(
-            self.divisor(-(-count // (loop.block or 1))), block, self.param(count), step, self.param(loop.var.hi)
+            self.divisor(-(-count // (loop.block or 1))),
+            block,
+            self.param(count),
+            step,
+            self.param(loop.var.hi),
+            aligns,
         )
 
     def form(self, index: Index, size: int = 1) -> t.Form:
         const, terms = index.const, list[tuple[int, t.Number]]()
         for atom, coefficient in index.terms.items():
             if type(atom) is Var:
-                literal = abs(coefficient) <= _SMALL * size if atom in self.static else abs(coefficient) == size
+                literal = abs(coefficient) <= _SMALL * size if atom in self.static else abs(coefficient) in (1, size)
                 terms.append((self.variable(atom), coefficient if literal else self.param(coefficient)))
             elif type(atom) is Offset:
                 const += coefficient * atom.value
@@ -119,7 +139,7 @@ class _Abstraction:
             index, size, mode = atom.index, atom.size, atom.mode
             self.largest = max(self.largest, index.hi, -index.lo, 2 * size)
             divisor = None
-            if mode == "div" or not borders.is_near(index.lo, index.hi, size, mode):
+            if mode == "div" or (mode != "lookup" and not borders.is_near(index.lo, index.hi, size, mode)):
                 divisor = self.divisor(size if mode == "div" else borders.period(size, mode))
             self.atom_forms.append(t.Atom(self.form(index), self.param(size), mode, divisor))
             self.atoms[atom] = len(self.atom_forms) - 1
@@ -147,7 +167,7 @@ class _Abstraction:
             unrolled,
             value,
             self.store(target, across),
-            across and self.variable(across),
+            self.optional(across),
         )
 
     def node(self, value: Value, masked: Masked) -> t.Node:
@@ -207,7 +227,11 @@ class _Abstraction:
         self.varying = frozenset()
         forms = [
             t.Axis(
-                self.form(axis.position), *map(self.variable, (axis.cell, axis.far, axis.tap)), self.param(axis.size)
+                self.form(axis.position),
+                self.variable(axis.cell),
+                self.variable(axis.far),
+                self.variable(axis.tap),
+                self.param(axis.size),
             )
             for axis in axes
         ]
@@ -217,7 +241,7 @@ class _Abstraction:
         is_finite = source.format.is_integer and type(sample.fill) is Literal and not sample.fill.bits
         return t.Interpolation(
             tuple(forms), unrolled, interior, room, anywhere, fill, matrix, entry, sample.invert, sample.interpolation,
-            sample.border, sample.format, is_finite, rows and self.variable(rows), rows and self.patch(sample),
+            sample.border, sample.format, is_finite, self.optional(rows), self.patch(sample) if rows else None,
         )  # fmt: skip
 
     def patch(self, sample: Sample) -> t.Patch | None:
@@ -250,8 +274,8 @@ class _Abstraction:
         word = word if self.gpu else max(word, 4)
         taps = self.static | {var for var in terms if type(var) is Var and var not in self.granules} - self.varying
         last = value.address.substitute({var: constant(var.hi * (terms.get(var, 0) > 0)) for var in taps})
-        room = [Guard(last, self.buffers[value.buffer].span - size - -extent % word + 1)] if extent % word else []
-        return node._replace(word=word, align=word if self.gpu else 1), self.tests(room, size)
+        guards = [Guard(last, self.buffers[value.buffer].span - size - -extent % word + 1)] if extent % word else []
+        return node._replace(word=word, align=word if self.gpu else 1), self.tests(guards, size)
 
     def load(self, read: Read, masked: Masked) -> t.Access:
         size, lanes = read.format.size, self.lane.extent

@@ -131,8 +131,7 @@ class _PatchMemory(Memory):
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         pitch, row_bytes = self.patch.pitch, self.patch.row_bytes
-        column, row = (point.values.get(axis.tap, 0) for axis in self.sampler.node.axes)
-        assert isinstance(column, int) and isinstance(row, int)
+        column, row = (point.unrolled(axis.tap) for axis in self.sampler.node.axes)
         offset, _, start = self.sampler.address(point, self.firsts)
         (right, column), (down, row) = divmod(column, 2), divmod(row, 2)  # each 2×2 of a cubic's taps has its own patch
         byte = (
@@ -154,12 +153,12 @@ class _PatchMemory(Memory):
     def _words(self, rows: Sequence[Value], x: Value, y: Value) -> Value:
         """For each lane, the four bytes that start at its pixel."""
         half, pitch = len(rows) // 2, self.patch.pitch
-        table = [concatenate(rows[:half]), concatenate(rows[half:])]
+        table = concatenate(rows[:half]), concatenate(rows[half:])
         if pitch == 4:
-            return look_up(table, y * PATCH_SIDE + x)
+            return look_up(*table, y * PATCH_SIDE + x)
         starts = (y * self.patch.row_bytes + (x + x + x if pitch == 3 else x * pitch)).view(I8)
         indices = starts.pick([lane & ~3 for lane in range(starts.lanes)]) + (self.code.lanes(I8, starts.lanes) & 3)
-        return look_up([part.view(I8) for part in table], indices).view(I32)
+        return look_up(*table, indices).view(I32)
 
 
 def _cell(fixed: Value) -> Value:

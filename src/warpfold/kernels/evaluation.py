@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
+from warpfold.jit.shuffles import blend, permute_bytes
 from warpfold.jit.value import I64, Value, integer, pack, where
 from warpfold.kernels.block_sampling import BlockSampler
 from warpfold.kernels.indexing import Point
@@ -12,6 +14,8 @@ from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.template import Access, Bits, Form, Node, Operation, Select, Total
+
+_LANE_OPERATIONS: dict[str, Callable[..., Value]] = {"blend": blend, "permute": permute_bytes}
 
 
 class Evaluator:
@@ -44,6 +48,8 @@ class Evaluator:
             return [words.view(integer(8 * len(node.slots)))[0].to(integer(node.size))] * len(points)
         if isinstance(node, Operation):
             operands = [self.values(operand, points, guards) for operand in node.operands]
+            if node.name in _LANE_OPERATIONS:
+                return [_LANE_OPERATIONS[node.name](*each, self.body.lanes) for each in zip(*operands)]
             return [self.arithmetic.apply(node.name, each, node.formats) for each in zip(*operands)]
         if isinstance(node, Select):
             return [self._select(node, point, guards) for point in points]
@@ -57,13 +63,13 @@ class Evaluator:
 
     def _select(self, node: Select, point: Point, guards: Guards) -> Value:
         mask = self.memory.mask(node.tests, point)
-        (other,) = self.vectors(node.other, [point], guards)
+        other = partial(self.vectors, node.other, [point], guards)
 
         def selected() -> list[Value]:
             (value,) = self.vectors(node.value, [point], (*guards, *node.tests) if node.masks else guards)
-            return [where(mask, value, other) if node.masks else value]
+            return [where(mask, value, *other()) if node.masks else value]
 
-        return (self.code.choose(mask.any(), selected, lambda: [other]) if node.branch else selected())[0]
+        return (self.code.choose(mask.any(), selected, other) if node.branch else selected())[0]
 
     def _total(self, node: Total, points: Sequence[Point], guards: Guards) -> list[Value]:
         def add_tap(tap: Value | int, sums: Sequence[Value]) -> list[Value]:
@@ -71,13 +77,13 @@ class Evaluator:
             return [self.arithmetic.apply("add", pair, [node.format] * 3) for pair in zip(sums, terms)]
 
         sums = [self.code.constant(integer(node.format.size), 0).splat(self.body.lanes)] * len(points)
-        if isinstance(node.count, int):
-            for tap in range(node.count):
+        if isinstance(node.taps, int):
+            for tap in range(node.taps):
                 sums = add_tap(tap, sums)
             return sums
-        if isinstance(node.count, Form):
-            limits = [self.indexer.index(node.count, self.memory.every_lane(point)) for point in points]
+        if isinstance(node.taps, Form):
+            limits = [self.indexer.index(node.taps, self.memory.every_lane(point)) for point in points]
             count = pack([limit.greatest().to(self.indexer.scalar_type) for limit in limits]).greatest()
         else:
-            count = self.indexer.number(node.count)
+            count = self.indexer.number(node.taps)
         return self.code.accumulate(count, sums, add_tap)

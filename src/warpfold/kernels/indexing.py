@@ -20,6 +20,12 @@ class Point:
     def __init__(self, values: Mapping[int, Value | int]) -> None:
         self.values = values
 
+    def unrolled(self, variable: int) -> int:
+        """The value of a variable that is known now, or that has just one."""
+        value = self.values.get(variable, 0)
+        assert isinstance(value, int)
+        return value
+
     def bind(self, variable: int, value: Value | int) -> Point:
         return Point({**self.values, variable: value})
 
@@ -81,6 +87,9 @@ class Indexer:
         def emit() -> Value:
             atom = self.template.atoms[number]
             position, divisor = self.index(atom.form, point), atom.divisor and self.divisor(atom.divisor)
+            if atom.mode == "lookup":  # the table follows the numbers
+                entry = self.code.offset(self.code.offset(self.numbers, 8 * self.template.slots), position * 4)
+                return self.code.load_constant(entry, I32, 4).to(self.scalar_type, signed=False)
             if atom.mode == "div":
                 assert divisor is not None
                 return position // divisor

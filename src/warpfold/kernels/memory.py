@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
@@ -19,6 +19,7 @@ class Buffers(NamedTuple):
     pointers: Sequence[Value]  # to each buffer's first cell
     shared: Value | None = None
     fault: Value | None = None  # in the checked mode
+    ahead: Mapping[int, Value] = {}  # for some buffers, how far from each access to prefetch
 
 
 class Memory:
@@ -57,30 +58,28 @@ class Memory:
         access, code = self.body.target, self.code
         interleaved = interleave(vectors) if len(vectors) > 1 else vectors
 
-        def by_run() -> list[Value]:
+        def by_run() -> None:
             assert access.run is not None
             start = self.indexer.parts(access.run.start, point)
             pieces = [vectors[0].pick(range(self.body.lanes)[::-1])] if access.run.step < 0 else interleaved
             for k, piece in enumerate(pieces):
                 distance = k * piece.lanes * access.size
                 self._write(start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
-            return []
 
-        def by_lane() -> list[Value]:
+        def by_lane() -> None:
             for lane, row in enumerate(regroup(interleaved, len(vectors))):
                 address = self.indexer.parts(access.address, point.bind(self.body.lane, lane))
                 self._write(address.scalar, address.literal, row, access.align)
-            return []
 
         if access.run is None:
             by_lane()
         elif access.run.conditions:
-            code.choose(self.indexer.holds(access.run.conditions, point), by_run, by_lane, likely=True)
+            code.branch(self.indexer.holds(access.run.conditions, point), by_run, by_lane, likely=True)
         else:
             by_run()
 
-    def prefetch(self, access: Access, offset: Value, level: int = 3) -> None:
-        self.code.prefetch(self.code.offset(self._base(access.buffer), offset), level)
+    def prefetch(self, access: Access, offset: Value) -> None:
+        self.code.prefetch(self.code.offset(self._base(access.buffer), offset))
 
     def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
         offset, _, literal = start = self.indexer.parts(run.start, point)
@@ -89,7 +88,7 @@ class Memory:
         if not run.step:
             return self.read(access, offset, literal, integer(access.size), run.align)
         window = self.read(access, offset, literal, vector(integer(access.size), run.items), run.align)
-        first = sum(items * int(point.values[name]) for name, items in run.phase)  # type: ignore[arg-type]
+        first = sum(items * point.unrolled(name) for name, items in run.phase)
         first -= min(run.step, 0) * (self.body.lanes - 1)
         return window.pick([first + lane * run.step for lane in range(self.body.lanes)])
 
@@ -114,7 +113,7 @@ class Memory:
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
-        code, lanes = self.code, self.body.lanes
+        lanes = self.body.lanes
         common, offsets, literal = address = self.indexer.parts(access.address, point)
         if guards or offsets is None:
             offsets = where(self.indexer.holds(guards, point), address.total().splat(lanes), 0).splat(lanes)
@@ -145,19 +144,33 @@ class Memory:
         self, access: Access, offset: Value, literal: int, kind: Type, align: int, more: Value | None = None
     ) -> Value:
         pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), align, more)
+        self._prefetch_ahead(access.buffer, pointer, _bytes_in(kind))
         load = self.code.load if access.buffer == SHARED else self.code.load_constant
         if self._moves_as_words(kind):
             return load(pointer, vector(I32, _bytes_in(kind) // 4), align).view(kind.element)
         return load(pointer, kind, align)
+
+    def _prefetch_ahead(self, buffer: int, pointer: Value, size: int) -> None:
+        if buffer in self.buffers.ahead:
+            for line in range(0, size, 64):
+                self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 
     def _moves_as_words(self, kind: Type) -> bool:
         """PTX has its widest accesses only for 32-bit lanes."""
         return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
 
     def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
-        size = _bytes_in(value.ir.type)
-        pointer = self._pointer(self.body.target.buffer, offset, literal, size, align)
-        self.code.store(pointer, value.view(I32) if self._moves_as_words(value.ir.type) else value, align)
+        code, buffer, size = self.code, self.body.target.buffer, _bytes_in(value.ir.type)
+        pointer = self._pointer(buffer, offset, literal, size, align)
+
+        def through_cache() -> None:
+            self._prefetch_ahead(buffer, pointer, size)
+            code.store(pointer, value.view(I32) if self._moves_as_words(value.ir.type) else value, align)
+
+        if self.indexer.template.streams and size == 64:
+            code.branch((code.address(pointer) & 63).equals(0), lambda: code.stream(pointer, value), through_cache)
+        else:
+            through_cache()
 
     def _base(self, buffer: int) -> Value:
         """The pointer that addresses count from."""

@@ -1,7 +1,7 @@
 """What every kernel's frame needs: which iterations a task has, and the tile at each."""
 
 from warpfold.jit.targets import Target
-from warpfold.jit.value import Value, minimum
+from warpfold.jit.value import Value, maximum, minimum
 from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers, Memory
@@ -19,10 +19,12 @@ def first_iterations(indexer: Indexer, task: Value) -> list[Value]:
     return firsts[::-1]
 
 
-def loop_variable(indexer: Indexer, counter: Counter, iteration: Value) -> Value:
+def loop_variable(indexer: Indexer, counter: Counter, iteration: Value, back: Value | None = None) -> Value:
+    """Where a loop's tile starts, if tiles are moved `back` by some cells. The first and last stay inside."""
     if counter.step is None:
         return iteration
-    return minimum(iteration * indexer.number(counter.step), indexer.number(counter.last))
+    start = iteration * indexer.number(counter.step)
+    return minimum(start if back is None else maximum(start - back, 0), indexer.number(counter.last))
 
 
 def emit_tile(

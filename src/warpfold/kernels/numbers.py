@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from warpfold.jit.shuffles import interleave, regroup
 from warpfold.jit.targets import Target
@@ -13,7 +13,6 @@ from warpfold.jit.value import (
     I8,
     I16,
     I32,
-    I64,
     Type,
     Value,
     bits_in,
@@ -50,7 +49,7 @@ class Arithmetic:
     def encode(self, parts: Parts, number: Format) -> Value:
         if number.kind == "complex":
             half = number._replace(kind="float", size=number.size // 2)
-            return _joined(*[self.encode([part], half) for part in parts], number.size)
+            return _joined(self.encode(parts[:1], half), self.encode(parts[1:], half), number.size)
         (value,) = parts
         if number.kind == "bfloat":
             bits = _single_to_bfloat(value)
@@ -97,7 +96,7 @@ def _divide(a: Parts, b: Parts) -> Parts:
     return [(first + second * ratio) / scale, where(mostly_real, imaginary, -imaginary)]
 
 
-_OPERATIONS = {
+_OPERATIONS: dict[str, Callable[..., Parts]] = {
     "add": lambda a, b: [x + y for x, y in zip(a, b)],
     "subtract": lambda a, b: [x - y for x, y in zip(a, b)],
     "multiply": _multiply,

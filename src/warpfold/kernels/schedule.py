@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from warpfold.program.index import Index, Substitution, Var, term
 from warpfold.program.statement import Statement
+from warpfold.program.values import Read
 
-SHARED = -1  # the buffer number of a GPU block's shared memory
+SHARED, TABLE = -2, -1  # the buffer numbers of a GPU block's shared memory, and of a schedule's table
 
 
 class Loop(NamedTuple):
@@ -17,10 +18,11 @@ class Loop(NamedTuple):
     var: Var
     step: int = 1
     block: int = 0  # iterations in one task; 0 if each task has just one
+    aligns: int | None = None  # a buffer; tiles are moved back to start on its cache lines, and one is added
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return -(-self.var.hi // self.step) + 1
+        return -(-self.var.hi // self.step) + 1 + (self.aligns is not None)
 
 
 class Phase(NamedTuple):
@@ -37,6 +39,9 @@ class Schedule(NamedTuple):
     phases: Sequence[Phase]  # several only around shared memory, with a barrier between them
     thread: Var | None = None  # for a GPU block whose threads share a task
     shared_bytes: int = 0
+    prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
+    streams: bool = False  # whether whole cache lines are stored past the caches
+    table: bytes = b""
 
 
 class Tiling:
@@ -65,12 +70,3 @@ class Tiling:
 
     def tiled(self) -> Statement:
         return self.statement.replace(self.replacements, ())
-
-
-def by_phase(statement: Statement, var: Var, period: int, lanes: int, most: int) -> tuple[Tiling, Var, Var]:
-    """Write `var` as start + period · lane + phase, with up to `most` phases unrolled. Returns the lane and those."""
-    tiling, lane, phase = Tiling(statement), Var(lanes), Var(period)
-    tiling.loops[phase] = Loop(phase)
-    unrolled = tiling.unroll(phase, most)
-    tiling.tile(var, period * lanes, term(lane, period) + tiling.replacements.get(phase, term(phase)))
-    return tiling, lane, unrolled

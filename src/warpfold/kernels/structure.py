@@ -5,7 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
-from warpfold.program.index import Guard, Index, Nested, Var, separate, term
+from warpfold.program.borders import BORDERS
+from warpfold.program.dtypes import Format
+from warpfold.program.index import ZERO, Guard, Index, Nested, Var, separate
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read, Sample
@@ -27,6 +29,20 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     return SampleVars(spatial, channel, channel is not None and stride == source.format.size and channel.extent > 4)
 
 
+def widened(statement: Statement) -> Statement:
+    """A plain move with pixels of 2, 4, 8 or 16 bytes as one of single items."""
+    read, target = statement.value, statement.target
+    if type(read) is not Read or not statement.vars:
+        return statement
+    *outer, inner = statement.vars
+    size = inner.extent * read.format.size
+    is_packed = all(each.address.terms.get(inner) == read.format.size for each in (read, target))
+    if size not in (2, 4, 8, 16) or not is_packed or any(inner in atom.vars for atom in statement.expressions()[1]):
+        return statement
+    item = Format("opaque", size)
+    return Statement((), target._replace(format=item), read._replace(format=item)).replace({inner: ZERO}, outer)
+
+
 def widest_item(statement: Statement) -> int:
     """The size of the largest item that the statement computes with."""
     return max([part.format.size for part in values.walk(statement.value)])
@@ -34,16 +50,20 @@ def widest_item(statement: Statement) -> int:
 
 def phase_period(read: Read, var: Var) -> int | None:
     """The divisor s, if `read` steps to its next item with every s-th value of `var`, as a strided fold does."""
-    for atom, coefficient in read.address.terms.items():
-        if type(atom) is Nested and atom.mode == "div" and coefficient == read.format.size:
-            if atom.index.terms.get(var) == 1 and 2 * atom.size <= var.extent:
-                return atom.size
+    quotients = [atom for atom in read.address.terms if type(atom) is Nested and atom.mode == "div"]
+    for atom in quotients:
+        if (
+            read.address.terms[atom] == read.format.size
+            and atom.index.terms.get(var) == 1
+            and 2 * atom.size <= var.extent
+        ):
+            return atom.size
     return None
 
 
 def main_read(statement: Statement) -> Read:
     """The read that moves the most memory; the target if there is none."""
-    reads = [part for part in values.walk(statement.value) if type(part) is Read]
+    reads = [part for part in values.walk(statement.value) if type(part) is Read and part.buffer >= 0]
     return max(reads, key=lambda read: read.address.hi - read.address.lo, default=statement.target)
 
 
@@ -56,7 +76,7 @@ def slope(index: Index, var: Var) -> int | None:
         if atom is var:
             total += coefficient
         elif var in atom.vars:
-            inner = slope(atom.index, var) if atom.mode != "div" else None  # type: ignore[union-attr]
+            inner = slope(atom.index, var) if type(atom) is Nested and atom.mode in BORDERS else None
             if inner is None:
                 return None
             total += coefficient * inner
@@ -69,7 +89,7 @@ def by_stride(read: Read, variables: Sequence[Var]) -> list[tuple[Var, int]]:
     return sorted([(var, abs(rate)) for var, rate in slopes if rate], key=lambda pair: pair[1])
 
 
-def contiguous_group(read: Read, first: Var, others: Sequence[Var], enough: int) -> list[Var]:
+def contiguous_group(read: Read, first: Var, others: Sequence[Var], enough: float) -> list[Var]:
     """`first` and those of `others` that continue it in `read`, slowest first, until they cover `enough` cells."""
     group, cells, terms = [first], first.extent, read.address.terms
     while cells < enough and first in terms:

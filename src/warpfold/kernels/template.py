@@ -83,7 +83,7 @@ class Select(NamedTuple):
 
 class Total(NamedTuple):
     tap: int
-    count: Number | Form  # a literal is unrolled
+    taps: Number | Form  # a literal is unrolled
     value: Node
     format: Format
 
@@ -145,6 +145,7 @@ class Counter(NamedTuple):
     iterations: Param
     step: Param | None
     last: Param
+    aligns: Access | None
 
 
 class Template(NamedTuple):
@@ -156,3 +157,5 @@ class Template(NamedTuple):
     thread: int | None
     shared_bytes: int
     slots: int
+    prefetched: tuple[Access, ...]
+    streams: bool

@@ -28,7 +28,9 @@ def launch(statement: Statement, schedule: Schedule, buffers: Sequence[Buffer]) 
     address = host_function(kernel.template, partial(frame.generate, kernel.template, targets.host(), False))
     shares = statement.work() // _WORK_FOR_A_THREAD
     threads = max(min(shares, kernel.tasks, MAX_THREADS), 1)
-    run = pool.launcher(address, kernel.numbers, kernel.buffers, kernel.tasks, threads, unlocks=shares > 0)
+    run = pool.launcher(
+        address, kernel.numbers, schedule.table, kernel.buffers, kernel.tasks, threads, unlocks=shares > 0
+    )
     return run if threads == 1 else lambda *arguments: run(*arguments, get_num_threads())
 
 
@@ -42,7 +44,9 @@ def checked_launch(schedule: Schedule, buffers: Sequence[Buffer], *, gpu: bool) 
         else partial(frame.generate, template, target, True)
     )
     address = host_function(("checked", gpu, template), generate)
-    run = pool.launcher(address, kernel.numbers, [*kernel.buffers, len(buffers)], kernel.tasks, 1, unlocks=True)
+    run = pool.launcher(
+        address, kernel.numbers, schedule.table, [*kernel.buffers, len(buffers)], kernel.tasks, 1, unlocks=True
+    )
 
     def run_and_check(*arguments: object) -> None:
         fault = np.zeros(FAULT_BYTES, np.uint8)

@@ -64,7 +64,7 @@ def _numbers(value: Any, name: str, item: tuple[int, ...], stack: str) -> Floats
         raise TypeError(f"{name} must be real numbers, not {show(value)}")
     if item not in (numbers.shape, numbers.shape[1:]) or not np.isfinite(numbers).all():
         raise ValueError(
-            f"{name} must be {'an (x, y) pair' if item else 'a number'} or of shape {stack}, and finite, not {show(value)}"
+            f"{name} must be finite, and {'a pair' if item else 'a number'} or of shape {stack}, not {show(value)}"
         )
     return numbers.astype(np.float64)
 

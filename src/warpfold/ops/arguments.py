@@ -125,7 +125,7 @@ def fill_items(fill: Any, dtype: DType, channels: int | None, spatial_rank: int 
     if items.shape not in ((), (channels,)):
         allowed = "a scalar" if channels is None else f"a scalar or {channels} values, one for each channel"
         raise ValueError(f"fill must be {allowed}, not {show(fill)}")
-    return items.reshape(items.shape + (1,) * spatial_rank * items.ndim)
+    return items[(..., *[None] * spatial_rank * items.ndim)]
 
 
 def _exactly(fill: Any, dtype: DType) -> NDArray[Any]:
@@ -140,9 +140,8 @@ def _exactly(fill: Any, dtype: DType) -> NDArray[Any]:
     if not all(hasattr(item, "__float__") or (isinstance(item, complex) and dtype.kind == "c") for item in numbers):
         raise TypeError(f"fill must be numbers that dtype {dtype} can hold, not {show(fill)}")
     if dtype.kind == "b" or "int" in dtype.name:
-        least, most = (
-            (0, 1) if dtype.kind == "b" else (ml_dtypes.iinfo(dtype.type).min, ml_dtypes.iinfo(dtype.type).max)
-        )
+        limits = None if dtype.kind == "b" else ml_dtypes.iinfo(dtype.type)  # type: ignore[no-untyped-call]
+        least, most = (limits.min, limits.max) if limits else (0, 1)
         if not all(least <= item <= most and item == int(item) for item in numbers):
             raise ValueError(f"fill must be whole numbers from {least} to {most} for dtype {dtype}, not {show(fill)}")
         return np.array([int(item) for item in numbers], dtype).reshape(given.shape)

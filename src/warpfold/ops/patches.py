@@ -150,7 +150,7 @@ def _fold(
         math.prod(size) + math.prod(kernel + shape.positions)
     ):
         raise ValueError(
-            f"padding={show(padding)} is past the limit for border {border!r}: {MAX_HALO} times the patches and the image"
+            f"padding={show(padding)} is past the limit for border {border!r}: {MAX_HALO} times the arrays' size"
         )
     wide = accumulator(cols.dtype)
     image = _overlap_add(build.cast(patches, wide), shape, border)
@@ -176,7 +176,7 @@ def _patches(cols: Step, shape: Geometry, groups: Any, is_last: bool) -> Step:
     each, remainder = divmod(rows, math.prod(shape.kernel))
     if remainder:
         raise ValueError(
-            f"cols {layout} has {rows} values a patch, which must be a multiple of the taps of kernel_size={shape.kernel}"
+            f"cols {layout} has {rows} values a patch; it must be a multiple of kernel_size={shape.kernel}"
         )
     if is_last:
         cols = build.reshape(cols, (*batch, *grouped, *shape.positions, *shape.kernel, each))

@@ -71,7 +71,7 @@ def _warp_affine(
         stack = _cycled(stack, batch)
     if (both := build.broadcast_shape(batch, stack.shape[:-2])) is None:
         raise ValueError(
-            f"matrix has leading axes {stack.shape[:-2]}, which must broadcast against the batch {batch}, unless cycle=True"
+            f"matrix has leading axes {stack.shape[:-2]}, but the batch is {batch}; make them broadcast or use cycle=True"
         )
     shape = (*both, channels, *size)
     result = build.broadcast(fills, shape)
@@ -90,7 +90,7 @@ def _warp_affine(
 def _matrices(matrix: Step, *, invert: bool) -> Matrices:
     if matrix.shape[-2:] not in ((2, 3), (3, 3), (3, 4), (4, 4)):
         raise ValueError(
-            f"matrix must have shape (..., 2, 3) for images or (..., 3, 4) for volumes, or be square, not {matrix.shape}"
+            f"matrix must be (..., 2, 3) for images, (..., 3, 4) for volumes or square, not {matrix.shape}"
         )
     if format_of(matrix.dtype).kind in ("complex", "opaque"):
         raise TypeError(f"matrix must hold real numbers of up to 64 bits, not dtype {matrix.dtype}")

@@ -39,7 +39,10 @@ class Offset:
 
 
 class Nested:
-    """An atom that is a function of another index: a quotient if `mode` is "div", else that border's rule."""
+    """An atom that is a function of another index.
+
+    By `mode`: "div" is a quotient, "lookup" an entry of the kernel's table, below `size`, and any other a border.
+    """
 
     __slots__ = ("_hash", "hi", "index", "lo", "mode", "size", "vars")
 
@@ -60,6 +63,8 @@ class Nested:
 
     def of(self, index: Index) -> Index:
         """The same function of another index."""
+        if self.mode == "lookup":
+            return term(Nested(index, self.size, self.mode))
         return divide(index, self.size) if self.mode == "div" else border(index, self.size, self.mode)
 
 
@@ -71,6 +76,10 @@ class Index:
     """An affine combination of atoms, with inclusive bounds `lo` and `hi`. Never changed once built."""
 
     __slots__ = ("const", "hi", "lo", "terms")
+    const: int
+    terms: dict[Atom, int]
+    lo: int
+    hi: int
 
     def __init__(self, const: int, terms: dict[Atom, int]) -> None:
         lo = hi = const
@@ -220,6 +229,8 @@ def separate(index: Index, inner: frozenset[Var], conditions: list[Guard]) -> tu
             outside[atom] = coefficient
         elif type(atom) is not Nested or atom.vars <= inner:
             inside[atom] = coefficient
+        elif atom.mode == "lookup":
+            conditions.append(Guard(ZERO, 0))
         else:
             within, start = separate(atom.index, inner, conditions)
             within, start = within - within.lo, start + within.lo

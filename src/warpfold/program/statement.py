@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
@@ -18,8 +18,11 @@ class Statement(NamedTuple):
 
     def replace(self, replacements: Substitution, variables: Iterable[Var]) -> Statement:
         """The statement over new `variables`."""
-        target = Read(self.target.buffer, self.target.address.substitute(replacements), self.target.format)
-        return Statement(tuple(variables), target, values.substitute(self.value, replacements))
+        return self.rebuild(lambda index: index.substitute(replacements), variables)
+
+    def rebuild(self, change: Callable[[Index], Index], variables: Iterable[Var]) -> Statement:
+        target = Read(self.target.buffer, change(self.target.address), self.target.format)
+        return Statement(tuple(variables), target, values.rebuild(self.value, change))
 
     def rewrite(self, var: Var, index: Index, variables: Sequence[Var]) -> Statement:
         """The statement with `var` written as `index`, a function of `variables`, which take its place."""
@@ -38,6 +41,10 @@ class Statement(NamedTuple):
     @property
     def sample(self) -> Sample | None:
         return next((part for part in values.walk(self.value) if type(part) is Sample), None)
+
+    @property
+    def sums(self) -> bool:
+        return any(type(part) is Sum for part in values.walk(self.value))
 
     def work(self) -> int:
         """A rough cost, in bytes of a plain copy."""

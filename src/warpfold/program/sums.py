@@ -9,6 +9,8 @@ from warpfold.program.index import Guard, Index, Var
 from warpfold.program.steps import Coordinates, Pull, Step, padded_axes
 from warpfold.program.values import Literal, Sum, Value, where
 
+Counter = tuple[Var, Index | None]  # a sum's variable, and its limit if it has one
+
 
 @dataclass(eq=False)
 class OverlapAdd(Step):
@@ -21,7 +23,7 @@ class OverlapAdd(Step):
     def value(self, at: Coordinates, pull: Pull) -> Value:
         (patches,) = self.operands
         rank = len(self.strides)
-        counters, taps, positions, guards = [], [], [], []
+        counters, taps, positions, guards = list[Counter](), [], [], list[Guard]()
         for axis, (stride, dilation) in enumerate(zip(self.strides, self.dilations), -rank):
             kernel, count = patches.shape[axis - rank], patches.shape[axis]
             if kernel * dilation <= 2 * count * stride:
@@ -56,7 +58,7 @@ class Unpad(Step):
 
     def value(self, at: Coordinates, pull: Pull) -> Value:
         (padded,) = self.operands
-        coordinates, counters, guards = list(at), [], []
+        coordinates, counters, guards = list(at), list[Counter](), list[Guard]()
         for axis in padded_axes(self.shape, padded.shape):
             size, before, length = self.shape[axis], self.before[axis], padded.shape[axis]
             readers = _edge_readers if self.border == "edge" or size == 1 else self._periodic_readers
@@ -89,7 +91,7 @@ def _edge_readers(cell: Index, size: int, before: int, after: int) -> tuple[Var,
     )
 
 
-def _sum(counters: list[tuple[Var, Index | None]], guards: list[Guard], value: Value, step: Step) -> Value:
+def _sum(counters: list[Counter], guards: list[Guard], value: Value, step: Step) -> Value:
     value = where(guards, value, Literal(0, format_of(step.dtype)))
     for counter, limit in reversed(counters):
         if counter.extent > 1:

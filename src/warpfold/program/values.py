@@ -121,25 +121,26 @@ def indices(value: Value) -> Iterator[Index]:
 
 
 def substitute(value: Value, replacements: Substitution) -> Value:
-    return _rebuild(value, lambda index: index.substitute(replacements))
+    return rebuild(value, lambda index: index.substitute(replacements))
 
 
-def _rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
+def rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
+    """`value` with each of its indices changed."""
     if type(value) is Read:
         return Read(value.buffer, change(value.address), value.format)
     if type(value) is Apply:
-        return Apply(value.operation, tuple([_rebuild(part, change) for part in value.operands]), value.format)
+        return Apply(value.operation, tuple([rebuild(part, change) for part in value.operands]), value.format)
     if type(value) is Where:
         guards = [Guard(change(position), size) for position, size in value.guards]
-        return where(guards, _rebuild(value.value, change), _rebuild(value.other, change))
+        return where(guards, rebuild(value.value, change), rebuild(value.other, change))
     if type(value) is Sum:
-        return Sum(value.tap, value.limit and change(value.limit), _rebuild(value.value, change), value.format)
+        return Sum(value.tap, value.limit and change(value.limit), rebuild(value.value, change), value.format)
     if type(value) is Sample:
         return value._replace(
             axes=tuple([axis._replace(position=change(axis.position)) for axis in value.axes]),
-            interior=_rebuild(value.interior, change),
-            anywhere=_rebuild(value.anywhere, change),
-            fill=_rebuild(value.fill, change),
-            matrix=_rebuild(value.matrix, change),
+            interior=rebuild(value.interior, change),
+            anywhere=rebuild(value.anywhere, change),
+            fill=rebuild(value.fill, change),
+            matrix=rebuild(value.matrix, change),
         )
     return value

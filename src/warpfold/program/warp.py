@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from warpfold.program.dtypes import format_of
 from warpfold.program.index import Index, Var, term
 from warpfold.program.steps import Coordinates, Pull, Step, bordered
 from warpfold.program.values import REACH, TAPS, Sample, SampleAxis, Value
@@ -50,7 +49,7 @@ class Warp(Step):
             invert=self.invert,
             interpolation=self.interpolation,
             border=self.border,
-            format=format_of(self.dtype),
+            format=fill.format,
         )
 
 

@@ -24,8 +24,8 @@ from warpfold.runtime.threads import MAX_THREADS
 MAX_BUFFERS = 256
 _SPINS = 4000  # about 0.1 ms: a worker stays awake that long, since calls come in runs and waking costs as much
 
-# A job is a bytes object of 64-bit words: these, an argument number for each buffer, then the kernel's numbers.
-_POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _HEADER = range(9)
+# A job is a bytes object of 64-bit words: these, an argument number for each buffer, the kernel's numbers, its table.
+_POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _TABLE, _HEADER = range(10)
 # The pool is a row of seats, the caller's first. Words that different threads write lie in different cache lines.
 _STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
 _BUSY, _STARTED, _JOB, _POINTERS, _SHARES = range(3, 8)  # in the caller's seat
@@ -40,9 +40,17 @@ os.register_at_fork(after_in_child=lambda: ctypes.memset(_seats, 0, ctypes.sizeo
 
 
 def launcher(
-    kernel: int, numbers: Sequence[int], arguments: Sequence[int], tasks: int, threads: int, *, unlocks: bool
+    kernel: int,
+    numbers: Sequence[int],
+    table: bytes,
+    arguments: Sequence[int],
+    tasks: int,
+    threads: int,
+    *,
+    unlocks: bool,
 ) -> Callable[..., object]:
     """A builtin that runs `tasks` of `kernel` on the `arguments` that it picks: NumPy arrays or addresses.
+    Argument −1 is `table`.
 
     If `threads` is above 1, its last argument is how many of them it may use. `unlocks` releases the GIL.
     """
@@ -56,10 +64,11 @@ def launcher(
         threads,
         unlocks,
         len(arguments),
+        8 * (_HEADER + len(arguments) + len(numbers)),
         *arguments,
         *numbers,
     ]
-    job = array.array("Q", [word & (1 << 64) - 1 for word in words]).tobytes()
+    job = array.array("Q", [word & (1 << 64) - 1 for word in words]).tobytes() + table
     return _new_builtin(_definition(), job, None)  # type: ignore[no-any-return]
 
 
@@ -78,7 +87,9 @@ def _definition() -> Any:
             ("launcher", object.__basicsize__, bytes.__basicsize__), _generate, counted=False
         )
     fast_call = 0x80
-    definition = (ctypes.c_void_p * 4)(ctypes.cast(b"launch", ctypes.c_void_p), address, fast_call, None)
+    definition = (ctypes.c_void_p * 4)(
+        ctypes.cast(ctypes.c_char_p(b"launch"), ctypes.c_void_p), address, fast_call, None
+    )
     for immortal in (definition, _seats):  # builtins and workers point to them, even while Python exits
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(immortal))
     return definition
@@ -126,12 +137,11 @@ def _generate(module: Any, name: str) -> None:
     holder, arguments, count = code.arguments[0], _Words(code.arguments[1]), code.arguments[2]
     job, pointers = _Words(code.offset(holder, bytes.__basicsize__ - 1)), _Words(code.stack(8 * MAX_BUFFERS))
     with code.loop(0, job[_BUFFERS]) as k:
-        argument = arguments.follow(job[k + _HEADER])
-        after_header = object.__basicsize__ // 8  # an object's type ends its header, and an array's data follows that
+        position = job[k + _HEADER]
         (pointers[k],) = code.choose(
-            argument[after_header - 1].equals(job[_INT_TYPE]),
-            lambda: [code.call("PyLong_AsVoidPtr", I64, argument.pointer)],
-            lambda: [argument[after_header]],
+            position < 0,
+            lambda: [code.address(job.pointer) + job[_TABLE]],
+            lambda: _data(arguments.follow(position), job),
         )
     (threads,) = code.choose(
         job[_THREADS] > 1,
@@ -150,6 +160,16 @@ def _generate(module: Any, name: str) -> None:
         code.call("PyEval_RestoreThread", VOID, state)
     code.call("Py_IncRef", VOID, holder)
     code.finish(holder)
+
+
+def _data(argument: _Words, job: _Words) -> list[Value]:
+    """The address that an integer holds, or a NumPy array's."""
+    after_header = object.__basicsize__ // 8  # an object's type ends its header, and an array's data follows that
+    return job.code.choose(
+        argument[after_header - 1].equals(job[_INT_TYPE]),
+        lambda: [job.code.call("PyLong_AsVoidPtr", I64, argument.pointer)],
+        lambda: [argument[after_header]],
+    )
 
 
 def _run(job: _Words, pointers: _Words, first: Value, last: Value) -> None:

@@ -1,15 +1,16 @@
 """The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`."""
 
+from collections import defaultdict
 from contextlib import ExitStack
 from typing import Any
 
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import I64, POINTER, Value, minimum
-from warpfold.kernels.indexing import Indexer
+from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers
 from warpfold.kernels.nest import emit_tile, first_iterations, loop_variable
-from warpfold.kernels.template import Template
+from warpfold.kernels.template import Access, Param, Template
 
 
 def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: bool) -> tuple[Indexer, Buffers]:
@@ -30,11 +31,32 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
     indexer, buffers = begin(module, name, template, gpu=False, checked=checked)
     code = indexer.code
     with code.loop(*code.arguments[2:]) as task, ExitStack() as nest:
-        variables = {}
+        here, there = _task_start(indexer, task), _task_start(indexer, task + 1)
+        ahead = {
+            each.buffer: indexer.index(each.address, there) - indexer.index(each.address, here)
+            for each in template.prefetched
+        }
+        variables: dict[int, Value] = {}
         for k, (counter, iteration) in enumerate(zip(template.counters, first_iterations(indexer, task))):
+            back = counter.aligns and _cells_past_line(indexer, buffers, counter.aligns, variables)
             if counter.block:
                 stop = minimum(iteration + indexer.number(counter.block), indexer.number(counter.iterations))
                 iteration = nest.enter_context(code.loop(iteration, stop))
-            variables[k] = loop_variable(indexer, counter, iteration)
-        emit_tile(indexer, buffers, template.bodies[0], variables, target, gpu=False)
+            variables[k] = loop_variable(indexer, counter, iteration, back)
+        emit_tile(indexer, buffers._replace(ahead=ahead), template.bodies[0], variables, target, gpu=False)
+    if template.streams:
+        code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
     code.finish()
+
+
+def _task_start(indexer: Indexer, task: Value) -> Point:
+    """The first cell of a task; past the last task, still some cell."""
+    loops = zip(indexer.template.counters, first_iterations(indexer, task))
+    starts = [minimum(loop_variable(indexer, counter, first), indexer.number(counter.last)) for counter, first in loops]
+    return Point(defaultdict(int, enumerate(starts)))
+
+
+def _cells_past_line(indexer: Indexer, buffers: Buffers, access: Access, variables: dict[int, Value]) -> Value:
+    """How far into a cache line the row of `access` at the outer `variables` starts."""
+    start = indexer.index(access.address, Point(defaultdict(int, variables))) - indexer.number(Param(2 * access.buffer))
+    return (indexer.code.address(buffers.pointers[access.buffer]) + start & 63) >> access.size.bit_length() - 1

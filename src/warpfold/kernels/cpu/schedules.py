@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from warpfold.jit.targets import Target
-from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling, by_phase
+from warpfold.kernels.cpu.blocking import TASK_BYTES, blocked, is_streamed, prefetched
+from warpfold.kernels.cpu.shuffle import Shuffled, knots, shuffled
+from warpfold.kernels.cpu.tables import Table
+from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
     by_stride,
@@ -15,52 +16,77 @@ from warpfold.kernels.structure import (
     phase_period,
     sample_vars,
     slope,
+    widened,
     widest_item,
 )
 from warpfold.kernels.template import BLOCK_WIDTH
-from warpfold.program.index import Var
+from warpfold.program.index import Index, Var, border, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read, Sample
 
-K = dict(sl=1, sx=1024, sy=64, run=1024, srun=1024, task=32768, sc=4)
-MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
-TASK_BYTES = 32 << 10  # written by one task, enough to hide the cost of starting it
-RUN_BYTES = 1024  # contiguous on either side within a task, enough for the hardware to prefetch
-SAMPLE_TILE = 128, 16  # cells along x and along each other axis, whose taps stay in cache at any angle
+UNROLL = 4  # vectors in one iteration, where they share index work
+SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
 
 
 def schedule(statement: Statement, target: Target) -> Schedule:
-    width = target.vector_bytes
     if sample := statement.sample:
-        return _sample(statement, sample, width)
+        return _sample(statement, sample, target.vector_bytes)
+    statement = widened(statement)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
-    read, inner = main_read(statement), statement.vars[-1]
+    read, inner, lanes = main_read(statement), statement.vars[-1], target.vector_bytes // widest_item(statement)
+    if period := phase_period(read, inner):
+        return _phases(statement, period, lanes)
     size, stride = read.format.size, slope(read.address, inner)
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
-    if period := phase_period(read, inner):
-        return _phases(statement, read, period, width)
-    if stride is not None and abs(stride) <= MAX_STEP * size and not stride % size:
-        is_short = inner.extent < min(8, nearest.extent) and abs(stride) > distance
-        if not (stride and is_short):
-            return _rows(statement, read, width)
-    if nearest is not inner and distance <= 4 * size:
-        return _tiles(statement, read, nearest, width)
+    is_row = stride is not None and abs(stride) <= MAX_STEP * size and not stride % size
+    if stride and abs(stride) > distance and inner.extent < min(8, nearest.extent):
+        is_row = False  # too short, and another variable does better
+    if not is_row and nearest is not inner and distance <= 4 * size:
+        return _tiles(statement, read, nearest, target.vector_bytes)
+    is_ragged = (
+        not is_row or inner.extent < lanes or (any(inner in knot for knot in knots(statement)) and not statement.sums)
+    )
+    if is_ragged and target.permutes_bytes and lanes >= 8 and (table := shuffled(statement, lanes)):
+        return _shuffle(table)
+    if is_row:
+        return _rows(statement, read, lanes)
     tiling = Tiling(statement)
-    return _blocked("general", tiling, read, tiling.tile(inner, floor_power(min(inner.extent, 8))))
+    return blocked("general", tiling, tiling.tile(inner, floor_power(min(inner.extent, 8))), (), transposes=False)
 
 
-def _rows(statement: Statement, read: Read, width: int) -> Schedule:
+def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    lanes = inner.extent if inner.extent == 3 else floor_power(min(inner.extent, width // widest_item(statement)))
-    stride = slope(read.address, inner) or 0
-    channels = [
-        var for var in statement.vars[:-1] if read.address.terms.get(var) == size and var.extent * size <= stride
-    ]
-    return _blocked(
-        "rows", tiling, read, tiling.tile(inner, lanes), *[tiling.unroll(var, MAX_STEP) for var in channels[:1]]
-    )
+    lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
+    stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
+    for var in statement.vars[:-1]:
+        if read.address.terms.get(var) == size and var.extent * size <= stride:
+            return blocked("rows", tiling, tiling.tile(inner, lanes), [tiling.unroll(var, MAX_STEP)], transposes=False)
+    lane, copy = Var(lanes), Var(vectors if vectors <= UNROLL else UNROLL if vectors >= 8 * UNROLL else 1)
+    if copy.extent == vectors:  # the whole row, with its last vector overlapping
+        del tiling.loops[inner]
+        tiling.replacements[inner] = border(term(copy, lanes), inner.extent - lanes + 1, "edge") + term(lane)
+    else:
+        tiling.tile(inner, lanes * copy.extent, term(copy, lanes) + term(lane))
+    return blocked("rows", tiling, lane, [copy], transposes=False)
+
+
+def _shuffle(table: Shuffled) -> Schedule:
+    """Replay a table for each outer point, and for a few of them at once, which share its loads."""
+    statement, unrolled, outer = table.statement, tuple[Var, ...](), list(table.tiling.loops.values())
+    volume = table.vector.extent * table.lane.extent * statement.target.format.size
+    if outer and outer[-1].step == 1 and outer[-1].count >= UNROLL and table.windows <= 8:
+        start, copy = Var(outer[-1].count - UNROLL + 1), Var(UNROLL)
+        statement = statement.replace({outer[-1].var: Index(0, {start: 1, copy: 1})}, ())
+        outer[-1], unrolled, volume = Loop(start, UNROLL), (copy,), volume * UNROLL
+    loops = [Loop(table.vector, 1, table.vector.extent)]
+    for depth, loop in enumerate(reversed(outer)):
+        block = min(loop.count, -(-TASK_BYTES // volume))
+        loops.insert(0, loop._replace(block=block if depth < 3 else 0))
+        volume *= block
+    phase = Phase(statement, table.lane, unrolled)
+    return Schedule("shuffle", loops, [phase], prefetched=prefetched(statement), table=table.table)
 
 
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
@@ -69,79 +95,45 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     lanes, rows = width // read.format.size, width // target.format.size
     free = [var for var in statement.vars if var not in (along, across)]
     sources = contiguous_group(read, along, free, 4 * lanes if along.extent % lanes else 0)
-    free = [var for var in free if var not in sources]
-    statement, across = statement.group(contiguous_group(target, across, free, 4 * rows if across.extent % rows else 0))
+    wanted = 16 * rows if is_streamed(statement, transposes=True) else 4 * rows if across.extent % rows else 0
+    statement, across = statement.group(
+        contiguous_group(target, across, [var for var in free if var not in sources], wanted)
+    )
     statement, along = statement.group(sources)
-    tiling = Tiling(statement)
+    table = Table()
+    tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
     lane = tiling.tile(along, floor_power(min(along.extent, lanes)))
     row = (
         tiling.unroll(across, MAX_STEP)
         if across.extent < MAX_STEP
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
-    return _blocked("tiles", tiling, main_read(statement), lane, row)
+    return blocked("tiles", tiling, lane, [row], transposes=True)._replace(table=bytes(table.content))
 
 
-def _phases(statement: Statement, read: Read, period: int, width: int) -> Schedule:
-    """Each phase of a strided sum reads contiguous items, and the phases are interleaved as they are stored."""
-    inner, most = statement.vars[-1], width // widest_item(statement)
-    lanes = floor_power(min(inner.extent // period, most))
-    tiling, lane, phase = by_phase(statement, inner, period, lanes, max(floor_power(min(period, most)), MAX_STEP))
-    return _blocked("tiles", tiling, read, lane, phase)
+def _phases(statement: Statement, period: int, most: int) -> Schedule:
+    """x = start + period · lane + phase: each phase of a strided sum reads a row, and they interleave in the store."""
+    tiling, inner = Tiling(statement), statement.vars[-1]
+    lane, phase = Var(floor_power(min(inner.extent // period, most))), Var(period)
+    tiling.loops[phase] = Loop(phase)
+    unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
+    tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
+    return blocked("tiles", tiling, lane, [unrolled], transposes=False, period=period)
 
 
 def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
-    """Lanes run along x and share their coordinates among a few channels, or run along many contiguous channels."""
+    """Lanes cover a block of cells whose coordinates a few channels share, or run along many contiguous channels."""
     tiling = Tiling(statement)
-    (x, *others), channel, is_deep = sample_vars(statement, sample)
-    along = channel if is_deep else x
-    lanes = int(K["sl"] * width) // (sample.format.size if is_deep else max(sample.format.size, 4))
-    lane = tiling.tile(along, floor_power(min(along.extent if along else 1, lanes)))
-    unrolled = (tiling.unroll(channel, K["sc"]),) if channel and not is_deep else ()
-    if others[0] and not is_deep and 1 < lane.extent // BLOCK_WIDTH <= others[0].extent:
-        unrolled += (tiling.tile(others[0], lane.extent // BLOCK_WIDTH),)
-    sides = {var: K["sy"] for var in reversed(others) if var}
-    if x:
-        sides[x] = K["sy" if is_deep else "sx"]
-    if channel and is_deep:
-        sides[channel] = channel.extent
+    (x, y, *_), channel, is_deep = sample_vars(statement, sample)
+    along, unrolled = channel if is_deep else x, []
+    lane = tiling.tile(
+        along, floor_power(min(along.extent if along else 1, width // max(sample.format.size, 1 if is_deep else 4)))
+    )
+    if channel and not is_deep:
+        unrolled.append(tiling.unroll(channel, UNROLL))
+    if y and not is_deep and 1 < lane.extent // BLOCK_WIDTH <= y.extent:
+        unrolled.append(tiling.tile(y, lane.extent // BLOCK_WIDTH))
+    sides = {y: 16, x: 16, channel: channel.extent} if channel and is_deep else {y: SAMPLE_TILE[1], x: SAMPLE_TILE[0]}
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
-    inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items()]
-    return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, unrolled)])
-
-
-def _blocked(name: str, tiling: Tiling, read: Read, lane: Var, *unrolled: Var) -> Schedule:
-    """Give each task a box of iterations that covers long runs of both the source and the target."""
-    statement = tiling.statement
-    cells = {
-        var: tiling.loops[var].step if var in tiling.loops else var.extent for var in (*statement.vars, *tiling.loops)
-    }
-    in_target = statement.vars[::-1]
-    _grow(cells, [var for var, _ in by_stride(read, statement.vars)], K["srun"] // read.format.size)
-    _grow(cells, in_target, K["run"] // statement.target.format.size)
-    volume = statement.target.format.size
-    for count in cells.values():
-        volume *= count
-    for var in in_target:
-        if volume >= K["task"]:
-            break
-        volume //= cells[var]
-        cells[var] = min(var.extent, -(-K["task"] // volume))
-        volume *= cells[var]
-    loops, nested = [], 0
-    for var, loop in reversed(tiling.loops.items()):
-        count = loop.count
-        block = count if var not in in_target else -(-count // max(count * loop.step // cells[var], 1))  # even blocks
-        is_nested = nested < MAX_NEST and (block > 1 or len(tiling.loops) <= MAX_NEST)
-        loops.append(Loop(loop.var, loop.step, block if is_nested else 0))
-        nested += is_nested
-    return Schedule(name, loops[::-1], [Phase(tiling.tiled(), lane, unrolled)])
-
-
-def _grow(cells: dict[Var, int], order: Sequence[Var], wanted: int) -> None:
-    """Widen a box along the variables in `order` until they span `wanted` cells."""
-    for var in order:
-        cells[var] = max(cells[var], min(var.extent, wanted))
-        wanted = -(-wanted // cells[var])
-        if wanted == 1:
-            return
+    inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items() if var]
+    return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, tuple(unrolled))])

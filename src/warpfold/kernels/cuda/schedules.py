@@ -5,9 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import THREADS
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
-from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling, by_phase
+from warpfold.kernels.schedule import Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
     aligned_lanes,
@@ -15,16 +14,14 @@ from warpfold.kernels.structure import (
     contiguous_group,
     floor_power,
     main_read,
-    phase_period,
     sample_vars,
     slope,
-    widest_item,
+    widened,
 )
-from warpfold.program import values
-from warpfold.program.index import Index, Var, term
+from warpfold.program.index import Index, Var
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement
-from warpfold.program.values import Read, Sample, Sum
+from warpfold.program.values import Read, Sample
 
 K = dict(
     wide_unroll=1,
@@ -49,10 +46,10 @@ K = dict(
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
         return _sample(statement, sample, buffers)
+    statement = widened(statement)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
-    read, inner = main_read(statement), statement.vars[-1]
-    is_sum = any(type(part) is Sum for part in values.walk(statement.value))
+    read, is_sum = main_read(statement), statement.sums
     if not is_sum and _is_scattered(statement, read):
         return _register_tiles(statement, read, buffers) or shared_tiles(statement, read, buffers)
     return _stream(statement, read, buffers, is_sum)

@@ -1,0 +1,108 @@
+"""How a CPU kernel meets the caches: the box of iterations in a task, and what is prefetched, aligned or streamed.
+
+Tasks are small, and each prefetches the next one's memory as it goes. That hides the latency of strided access,
+which the hardware's prefetchers cannot foresee.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
+from warpfold.kernels.structure import by_stride, main_read
+from warpfold.program.index import Var
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read
+
+LINE = 64
+MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
+TASK_BYTES = 4096  # written by one task, at least
+
+
+class Runs(NamedTuple):
+    """The contiguous bytes that a task should cover on each side."""
+
+    source: int
+    target: int
+
+
+ROWS, TILES, STREAMED_TILES = Runs(128, 4096), Runs(512, 256), Runs(2048, 256)
+
+
+def is_streamed(statement: Statement, *, transposes: bool) -> bool:
+    """Whether the result is too large to stay in the caches, so that storing past them saves reading it first."""
+    return statement.target.address.hi - statement.target.address.lo >= (24 if transposes else 64) << 20
+
+
+def prefetched(statement: Statement) -> list[Read]:
+    """The target, and the source unless it is read many times over and so is cached anyway."""
+    read, target = main_read(statement), statement.target
+    is_fresh = (
+        2 * (read.address.hi - read.address.lo) * target.format.size
+        >= (target.address.hi - target.address.lo) * read.format.size
+    )
+    return [read, target] if is_fresh and read is not target else [target]
+
+
+def blocked(
+    name: str, tiling: Tiling, lane: Var, unrolled: Sequence[Var], *, transposes: bool, period: int = 1
+) -> Schedule:
+    """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
+    statement = tiling.statement
+    read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
+    is_aligned = _align(tiling, target, transposes)
+    if transposes:
+        _align(tiling, read, transposes)
+    # A line must not get both kinds of store, so short rows stream only if they all happen to be aligned.
+    streams = is_streamed(statement, transposes=transposes) and (is_aligned or _has_whole_lines(target, in_target[0]))
+    runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+
+    cells = {var: tiling.loops[var].step if var in tiling.loops else var.extent for var in (*in_target, *tiling.loops)}
+    _grow(
+        cells,
+        [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target,
+        runs.source * period // read.format.size,
+    )
+    _grow(cells, in_target, runs.target // target.format.size)
+    for var in in_target:
+        others = math.prod(cells.values()) // cells[var] * target.format.size
+        cells[var] = max(cells[var], min(var.extent, TASK_BYTES // others))
+
+    loops, nested = list[Loop](), 0
+    for var, loop in reversed(tiling.loops.items()):
+        blocks = max(var.extent // cells[var], 1) if var in in_target else 1
+        block = -(-loop.count // blocks)
+        is_nested = nested < MAX_NEST and (block > 1 or len(tiling.loops) <= MAX_NEST)
+        loops.insert(0, loop._replace(block=block if is_nested else 0))
+        nested += is_nested
+    tiled = tiling.tiled()
+    return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
+
+
+def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
+    """Start the tiles along a row of `access` on cache lines, if there are enough of them to repay the extra one."""
+    terms, size = access.address.terms, access.format.size
+    for var in tiling.statement.vars:
+        loop = tiling.loops.get(var)
+        if not loop or terms.get(var) != size or loop.step * size % LINE or loop.count < 12 or loop.aligns is not None:
+            continue
+        if not transposes or _has_whole_lines(access, var):  # the rows of one tile can only be aligned together
+            tiling.loops[var] = loop._replace(aligns=access.buffer)
+            return True
+    return False
+
+
+def _has_whole_lines(access: Read, along: Var) -> bool:
+    """Whether all rows start at the same place in a cache line."""
+    return all(stride % LINE == 0 for atom, stride in access.address.terms.items() if atom is not along)
+
+
+def _grow(cells: dict[Var, int], order: Sequence[Var], wanted: int) -> None:
+    """Widen a box along the variables in `order` until they span `wanted` cells."""
+    for var in order:
+        cells[var] = max(cells[var], min(var.extent, wanted))
+        wanted = -(-wanted // cells[var])
+        if wanted <= 1:
+            return

@@ -1,0 +1,53 @@
+"""Numbers that are worked out when a call is planned, and that its kernel reads instead of computing them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from warpfold.kernels.schedule import TABLE
+from warpfold.program.dtypes import Format
+from warpfold.program.index import Guard, Index, Nested, Var, separate, term
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read
+
+MAX_CELLS = 16384  # that a table covers, which bounds its size and the time to plan it
+MAX_OFFSET = 1 << 31
+
+
+class Table:
+    def __init__(self) -> None:
+        self.content = bytearray()
+
+    def lookup(self, offsets: NDArray[Any], var: Var, unit: int = 1) -> Index:
+        """`offsets[var]`, which must span less than MAX_OFFSET. The index shows if they are multiples of `unit`."""
+        lowest = int(offsets.min())
+        bits = int(np.bitwise_or.reduce(offsets - lowest))
+        unit = min(bits & -bits, unit) or 1
+        entries = (offsets - lowest) // unit
+        position = term(var) + self._append(entries.astype(np.uint32)) // 4
+        return term(Nested(position, max(int(entries.max()), 1) + 1, "lookup"), unit) + lowest
+
+    def read(self, rows: NDArray[np.uint8], var: Var, lane: Var | None = None) -> Read:
+        """`rows[var]`: as one item, or shared out among the lanes."""
+        width = rows.shape[1]
+        size = width // lane.extent if lane else width
+        address = Index(self._append(rows), {var: width})
+        return Read(TABLE, address + term(lane, size) if lane else address, Format("opaque", size))
+
+    def tabulate(self, statement: Statement, var: Var) -> Statement:
+        """The statement with lookups for the divisions of `var`, which stands for a group of variables."""
+
+        def tabulated(index: Index) -> Index:
+            conditions: list[Guard] = []
+            inner, outer = separate(index, frozenset((var,)), conditions)
+            if conditions or all(atom is var for atom in inner.terms) or inner.hi - inner.lo >= MAX_OFFSET:
+                return index
+            return outer + self.lookup(inner.evaluate({var: np.arange(var.extent)}), var, 64)
+
+        return statement.rebuild(tabulated, statement.vars) if var.extent <= MAX_CELLS else statement
+
+    def _append(self, items: NDArray[Any]) -> int:
+        start = len(self.content)
+        self.content += items.tobytes() + bytes(-items.nbytes % 64)
+        return start
