@@ -17,6 +17,7 @@ from warpfold.arrays.library import Array, Library, Plan, libraries, library_of
 from warpfold.errors import blame
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.steps import Input, Step
+from warpfold.program.text import loads
 
 Builder = Callable[..., Step | tuple[Step, ...]]  # takes a step for each array, then the other arguments
 MAX_PLANS = 1024
@@ -43,6 +44,18 @@ def call(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any, ...], 
     except (KeyError, ValueError):
         plan = None
     return _call_slowly(builder, arrays, arguments, out) if plan is None else plan(arrays, out)
+
+
+def run(text: str, arrays: Sequence[Array]) -> Any:
+    """Call a recipe that `program.text.dumps` wrote, as if it were an operation."""
+    return call(_recipe, tuple(arrays), (text,), None)
+
+
+def _recipe(*given: Any) -> Step | tuple[Step, ...]:
+    *inputs, text = given
+    recipe = loads(text)
+    outputs = recipe.applied(inputs)
+    return tuple(outputs) if recipe.is_tuple else outputs[0]
 
 
 def trace(builder: Builder, arrays: Sequence[Any], arguments: tuple[Any, ...], out: Any) -> Recipe:

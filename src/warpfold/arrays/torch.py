@@ -5,14 +5,13 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan
 from warpfold.launch.executable import Gpu
-from warpfold.program.dtypes import DType
+from warpfold.program.dtypes import DType, named
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.recipe import Recipe
 from warpfold.program.steps import Shape
@@ -23,8 +22,10 @@ from warpfold.runtime import pages
 def numpy_dtype(dtype: torch.dtype) -> DType:
     """The NumPy dtype of the same name, or one that stands in for it and can only be moved."""
     name = str(dtype).removeprefix("torch.")
-    scalar = getattr(np, name, None) or getattr(ml_dtypes, name, None)
-    return np.dtype(scalar or [(name, f"V{dtype.itemsize}")])
+    try:
+        return named(name)
+    except TypeError:
+        return np.dtype([(name, f"V{dtype.itemsize}")])
 
 
 def torch_dtype(dtype: DType) -> torch.dtype:

@@ -15,7 +15,7 @@ from warpfold.ops import arguments as read
 from warpfold.ops.arguments import operation, show
 from warpfold.ops.moves import conjugate
 from warpfold.program import build
-from warpfold.program.dtypes import DType, format_of
+from warpfold.program.dtypes import DType, format_of, named
 from warpfold.program.steps import Shape, Step
 
 ALLOWED = (
@@ -181,7 +181,8 @@ def _reshape(x: Step, shape: Any) -> Step:
 
 @operation
 def _astype(x: Step, dtype: Any) -> Step:
-    wanted = np.dtype(str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype)
+    is_name = isinstance(dtype, str) or type(dtype).__module__ == "torch"
+    wanted = named(str(dtype).removeprefix("torch.")) if is_name else np.dtype(dtype)
     if wanted != x.dtype and "opaque" in (format_of(wanted).kind, format_of(x.dtype).kind):
         raise TypeError(
             f"dtype must be bool, an integer, a float of 16 to 64 bits or complex on both sides, not {wanted}"

@@ -188,7 +188,8 @@ class Divisor:
         narrow = self.multiplier.element
         wide = ir.IntType(2 * narrow.width)
         product = (dividend.to(narrow) << 1).to(wide, signed=False) * self.multiplier.to(wide, signed=False)
-        return ((product >> narrow.width).to(narrow) >> self.shift).to(dividend.element, signed=False)
+        quotient: Value = (product >> narrow.width).to(narrow) >> self.shift
+        return quotient.to(dividend.element, signed=False)
 
     def __rmod__(self, dividend: Value) -> Value:
         return dividend - self.__rfloordiv__(dividend) * self.value

@@ -17,7 +17,7 @@ from warpfold.kernels.structure import MAX_STEP, floor_power, main_read, run_alo
 from warpfold.program import borders, values
 from warpfold.program.index import ZERO, Atom, Guard, Index, Nested, Offset, Var, constant
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
-from warpfold.program.values import Apply, Literal, Read, Sample, Sum, Value, Where
+from warpfold.program.values import Apply, Literal, Position, Read, Sample, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
 _SMALL = 4  # strides of up to this many items between unrolled copies are compiled in
@@ -176,6 +176,8 @@ class _Abstraction:
         if type(value) is Literal:
             size = value.format.size
             return t.Bits(tuple([self.param(value.bits >> shift) for shift in range(0, 8 * size, 64)]), size)
+        if type(value) is Position:
+            return self.form(value.position)
         if type(value) is Apply:
             formats = (*[operand.format for operand in value.operands], value.format)
             return t.Operation(value.operation, tuple([self.node(part, masked) for part in value.operands]), formats)
@@ -215,6 +217,7 @@ class _Abstraction:
         axes = sample.axes
         self.static.update(sample.entry)
         matrix, fill = self.node(sample.matrix, Masked.NO), self.node(sample.fill, Masked.NO)
+        scattered = tuple([self.node(part, Masked.NO) for part in sample.scattered])
         if any(self.lane in axis.position.vars for axis in axes):
             self.varying = frozenset([var for axis in axes for var in (axis.cell, axis.far)])
         # The rare path loops over its taps, unless loads must be issued together and are few.
@@ -241,7 +244,7 @@ class _Abstraction:
         is_finite = source.format.is_integer and type(sample.fill) is Literal and not sample.fill.bits
         return t.Interpolation(
             tuple(forms), unrolled, interior, room, anywhere, fill, matrix, entry, sample.invert, sample.interpolation,
-            sample.border, sample.format, is_finite, self.optional(rows), self.patch(sample) if rows else None,
+            sample.border, sample.orders, sample.format, scattered, is_finite, self.optional(rows), self.patch(sample) if rows else None,
         )  # fmt: skip
 
     def patch(self, sample: Sample) -> t.Patch | None:

@@ -102,7 +102,7 @@ class BlockSampler(Sampler):
                 maximum(fixed_point([*row[:2], -self._least(row)], self._within()).to(I32), 0) for row in self.matrix
             ]
             fixed = [step + (corner.to(I32) & (1 << PLACES) - 1) for step, corner in zip(steps, corners)]
-            cells, weights = [each >> PLACES for each in fixed], [self.weights(fraction_of(each)) for each in fixed]
+            cells, weights = [each >> PLACES for each in fixed], self.weights(list(map(fraction_of, fixed)))
             memory = _PatchMemory(self, patch, firsts, cells, min(start.literal for start in starts))
             interior = partial(self.interpolate, memory, node.interior, channels, weights, 2)
             if node.border != "constant":

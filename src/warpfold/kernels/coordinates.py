@@ -10,7 +10,7 @@ from warpfold.program.values import REACH
 # So a coordinate costs one multiply-add and no conversion, and is as precise far from the origin as near it.
 PLACES = 22
 _ANCHOR = 3.0 * REACH
-_ANCHOR_HIGH_WORD = struct.unpack("<ii", struct.pack("<d", _ANCHOR))[1]
+_ANCHOR_HIGH_WORD: int = struct.unpack("<ii", struct.pack("<d", _ANCHOR))[1]
 _FARTHEST = REACH - (1 << 11)
 
 

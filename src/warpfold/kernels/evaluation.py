@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from warpfold.jit.shuffles import blend, permute_bytes
-from warpfold.jit.value import I64, Value, integer, pack, where
+from warpfold.jit.value import I32, I64, Value, integer, pack, where
 from warpfold.kernels.block_sampling import BlockSampler
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.sampling import Sampler
-from warpfold.kernels.template import Access, Bits, Form, Node, Operation, Select, Total
+from warpfold.kernels.scattering import Scatterer
+from warpfold.kernels.template import Access, Bits, Form, Interpolation, Node, Operation, Select, Total
 
 _LANE_OPERATIONS: dict[str, Callable[..., Value]] = {"blend": blend, "permute": permute_bytes}
 
@@ -31,6 +32,8 @@ class Evaluator:
         names = [name for name, _ in unrolled]
         cells = itertools.product(*[range(extent) for _, extent in unrolled])
         points = [Point({**origin.values, **dict(zip(names, cell))}) for cell in cells]
+        if isinstance(body.value, Interpolation) and body.value.scattered:
+            return Scatterer(body.value, self.memory, self.arithmetic, self._values_in, points[0]).scatter(points)
         vectors = self.vectors(body.value, points, ())
         width = 1 if body.across is None else unrolled[-1][1]
         for first in range(0, len(points), width):
@@ -43,6 +46,8 @@ class Evaluator:
         """The bits of `node` at each point: a vector, or a scalar where all lanes agree."""
         if isinstance(node, Access):
             return [self.memory.load(node, point, guards) for point in points]
+        if isinstance(node, Form):
+            return [self.indexer.index(node, self.memory.every_lane(point)).to(I32) for point in points]
         if isinstance(node, Bits):
             words = pack([self.indexer.number(slot, I64) for slot in node.slots])
             return [words.view(integer(8 * len(node.slots)))[0].to(integer(node.size))] * len(points)

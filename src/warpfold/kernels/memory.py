@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
-from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, pack, vector, where
+from warpfold.jit.value import F64, I32, I64, Type, Value, bits_in, integer, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.template import Access, Body, Param, Run, Test
@@ -77,6 +77,18 @@ class Memory:
             code.branch(self.indexer.holds(access.run.conditions, point), by_run, by_lane, likely=True)
         else:
             by_run()
+
+    def add(self, access: Access, point: Point, terms: Value, mask: Value) -> None:
+        """Add each lane's float64 term to its place, where `mask` holds. GPU threads share places; CPU threads none."""
+        code, lanes = self.code, self.body.lanes
+        offsets = where(mask, self.indexer.index(access.address, self.every_lane(point)).splat(lanes), 0)
+        for lane in range(lanes):
+            with code.when(mask[lane]):
+                pointer = self._pointer(access.buffer, offsets[lane], 0, 8, access.align)
+                if self.gpu:
+                    code.builder.atomic_rmw("fadd", pointer.ir, terms[lane].ir, "monotonic")
+                else:
+                    code.store(pointer, code.load(pointer, F64) + terms[lane])
 
     def prefetch(self, access: Access, offset: Value) -> None:
         self.code.prefetch(self.code.offset(self._base(access.buffer), offset))

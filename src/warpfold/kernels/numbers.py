@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from warpfold.jit.shuffles import interleave, regroup
@@ -101,6 +102,10 @@ _OPERATIONS: dict[str, Callable[..., Parts]] = {
     "subtract": lambda a, b: [x - y for x, y in zip(a, b)],
     "multiply": _multiply,
     "divide": _divide,
+    "imaginary": lambda a: a[1:],
+    "complex": lambda real, imaginary: real + imaginary,
+    "finite": lambda a: [where(abs(a[0]) < math.inf, a[0], 0)],
+    "finite size": lambda a: [where(abs(a[0]) < math.inf, abs(a[0]), 0)],
     "negate": lambda a: [-x for x in a],
     "average": lambda total, count: [x / maximum(count[0], 1) for x in total],
 }

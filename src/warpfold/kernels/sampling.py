@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import add, and_
 
+import numpy as np
+
 from warpfold.jit.value import F64, I32, Value, maximum, multiply_add, where
 from warpfold.kernels.coordinates import anchored, split_anchored, split_double, transformed
 from warpfold.kernels.indexing import Point
@@ -19,6 +21,15 @@ Evaluate = Callable[[Memory, Node, Sequence[Point]], list[Value]]
 Fetch = Callable[[Sequence[Point]], list[Value]]
 Weights = Sequence[list[Value]]  # of each tap, on each axis
 _KEYS = -0.75
+_POLYNOMIALS: dict[int, list[list[float]]] = {  # each tap's weight in the fraction, highest power first
+    2: [[-1, 1], [1, 0]],
+    4: [
+        [_KEYS, -2 * _KEYS, _KEYS, 0],
+        [_KEYS + 2, -_KEYS - 3, 0, 1],
+        [-_KEYS - 2, 2 * _KEYS + 3, -_KEYS, 0],
+        [-_KEYS, _KEYS, 0, 0],
+    ],
+}
 
 
 class Sampler:
@@ -41,8 +52,7 @@ class Sampler:
 
     def gathered(self, points: Sequence[Point], positions: Sequence[Value]) -> list[Value]:
         node, code, taps = self.node, self.code, self.taps
-        firsts, fractions = zip(*[self._locate(row, positions) for row in self.matrix])
-        weights = [self.weights(fraction) for fraction in fractions]
+        firsts, weights = self.locate(positions)
         inside = self.bound(points, [axis.cell for axis in node.axes], firsts)
         is_interior = (self.lies_inside(firsts, taps) & self.indexer.holds(node.room, inside[0])).all()
 
@@ -51,11 +61,19 @@ class Sampler:
             return code.choose(
                 self.is_valid & self.touches(firsts, taps).any() if node.border == "constant" else self.is_valid,
                 lambda: self.interpolate(self.memory, node.anywhere, far, weights, node.unrolled[1]),
-                lambda: [fill.splat(self.lanes) for fill in self.evaluate(self.memory, node.fill, points)],
+                lambda: [
+                    (fill & 0 if any(node.orders) else fill).splat(self.lanes)
+                    for fill in self.evaluate(self.memory, node.fill, points)
+                ],
             )
 
         interior = partial(self.interpolate, self.memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
+
+    def locate(self, positions: Sequence[Value]) -> tuple[Sequence[Value], Weights]:
+        """On each axis of the source: the cell of the first tap, and the taps' weights."""
+        firsts, fractions = zip(*[self._locate(row, positions) for row in self.matrix])
+        return firsts, self.weights(fractions)
 
     def bound(self, points: Sequence[Point], names: Sequence[int], cells: Sequence[Value]) -> list[Point]:
         kind = self.indexer.lane_type if cells[0].lanes else self.indexer.scalar_type
@@ -71,12 +89,8 @@ class Sampler:
         """Whether the source holds any of it."""
         return reduce(and_, [(first + (side - 1)).below(size + (side - 1)) for first, size in zip(firsts, self.sizes)])
 
-    def weights(self, t: Value) -> list[Value]:
-        s = 1 - t
-        if self.taps < 4:
-            return [s, t][: self.taps]
-        inner = [multiply_add(multiply_add(u, _KEYS + 2, -_KEYS - 3), u * u, 1) for u in (t, s)]
-        return [t * s * _KEYS * s, *inner, t * s * _KEYS * t]
+    def weights(self, fractions: Sequence[Value]) -> Weights:
+        return [_weights(t, self.taps, order) for t, order in zip(fractions, self.node.orders)]
 
     def interpolate(
         self, memory: Memory, source: Node, points: Sequence[Point], weights: Weights, unrolled: int
@@ -120,11 +134,7 @@ class Sampler:
             return self._blend(fetch, [point.bind(node.axes[len(inner)].tap, tap) for point in points], inner, unrolled)
 
         def add_tap(tap: Value | int, sums: Parts) -> Parts:
-            weight = (
-                own[tap]
-                if isinstance(tap, int)
-                else reduce(lambda w, k: where(tap.equals(k), own[k], w), range(1, self.taps), own[0])
-            )
+            weight = weight_of(own, tap)
             added = [multiply_add(weight, part, total) for part, total in zip(taken(tap), sums)]
             # A tap of weight zero adds nothing, even if it holds a NaN or an infinity.
             return added if node.is_finite else [where(weight.equals(0), *pair) for pair in zip(sums, added)]
@@ -138,3 +148,20 @@ class Sampler:
         for tap in range(self.taps):
             sums = sums if tap == nearest else add_tap(tap, sums)
         return sums
+
+
+def weight_of(weights: Sequence[Value], tap: Value | int) -> Value:
+    if isinstance(tap, int):
+        return weights[tap]
+    return reduce(lambda weight, k: where(tap.equals(k), weights[k], weight), range(1, len(weights)), weights[0])
+
+
+def _weights(t: Value, taps: int, order: int) -> list[Value]:
+    """The taps' weights, or a derivative of them, at the fraction `t`. Where it is 0, they are exact."""
+    if taps < 4 and not order:
+        return [1 - t, t][:taps]
+    weights = []
+    for polynomial in _POLYNOMIALS[taps]:
+        first, *others = np.polyder(polynomial, order).tolist() or [0]
+        weights.append(reduce(lambda total, c: multiply_add(t, total, c), others, t.pair(float(first))[1]))
+    return weights

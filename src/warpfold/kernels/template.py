@@ -117,13 +117,15 @@ class Interpolation(NamedTuple):
     invert: bool
     method: str
     border: str
+    orders: tuple[int, ...]
     format: Format
+    scattered: tuple[Node, ...]
     is_finite: bool  # whether every tap is known to be
     rows: int | None  # the unrolled variable along y, if lanes are arranged as blocks
     patch: Patch | None
 
 
-Node = Access | Bits | Operation | Select | Total | Interpolation
+Node = Access | Bits | Form | Operation | Select | Total | Interpolation
 
 
 class Body(NamedTuple):

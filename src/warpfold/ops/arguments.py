@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import math
 import operator
+import re
 import reprlib
 from collections.abc import Callable, Sequence
 from typing import Any, SupportsIndex, TypeVar
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -140,8 +140,9 @@ def _exactly(fill: Any, dtype: DType) -> NDArray[Any]:
     if not all(hasattr(item, "__float__") or (isinstance(item, complex) and dtype.kind == "c") for item in numbers):
         raise TypeError(f"fill must be numbers that dtype {dtype} can hold, not {show(fill)}")
     if dtype.kind == "b" or "int" in dtype.name:
-        limits = None if dtype.kind == "b" else ml_dtypes.iinfo(dtype.type)  # type: ignore[no-untyped-call]
-        least, most = (limits.min, limits.max) if limits else (0, 1)
+        bits = int(re.sub(r"\D", "", dtype.name) or 1)  # of the name, since ml_dtypes has integers under a byte
+        least = -(1 << bits - 1) if dtype.name.startswith("int") else 0
+        most = least + (1 << bits) - 1
         if not all(least <= item <= most and item == int(item) for item in numbers):
             raise ValueError(f"fill must be whole numbers from {least} to {most} for dtype {dtype}, not {show(fill)}")
         return np.array([int(item) for item in numbers], dtype).reshape(given.shape)

@@ -71,14 +71,14 @@ def _warp_affine(
         stack = _cycled(stack, batch)
     if (both := build.broadcast_shape(batch, stack.shape[:-2])) is None:
         raise ValueError(
-            f"matrix has leading axes {stack.shape[:-2]}, but the batch is {batch}; make them broadcast or use cycle=True"
+            f"matrix has leading axes {stack.shape[:-2]}, but the batch is {batch}; they must broadcast, or cycle=True"
         )
     shape = (*both, channels, *size)
     result = build.broadcast(fills, shape)
     if 0 not in source:
         images = build.broadcast(build.cast(images, blend), (*both, channels, *source))
         operands = images, build.broadcast(stack, (*both, rank, rank + 1)), result
-        result = Warp(shape, blend, operands, matrices.invert, interpolation, border)
+        result = Warp(shape, blend, operands, matrices.invert, interpolation, border, (0,) * rank)
     rounding = "saturate" if interpolation == "cubic" else "round"  # only a cubic overshoots
     is_rounded = blend != x.dtype and format_of(x.dtype).is_integer
     result = build.elementwise(rounding, result, dtype=x.dtype) if is_rounded else build.cast(result, x.dtype)

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from warpfold.program.dtypes import DType
 from warpfold.program.steps import Broadcast, Constant, Elementwise, Pad, Permute, Reshape, Shape, Slice, Step
-from warpfold.program.sums import Unpad
+from warpfold.program.sums import LongTotal, Unpad
 
+INT32: DType = np.dtype(np.int32)
 Padding = Sequence[tuple[int, int]]  # (before, after) for each of the last axes
 
 
@@ -84,6 +85,27 @@ def unpad(x: Step, padding: Padding, border: str) -> Step:
 def elementwise(operation: str, *operands: Step, dtype: DType | None = None) -> Step:
     first = operands[0]
     return Elementwise(first.shape, first.dtype if dtype is None else dtype, operands, operation)
+
+
+def multiply(a: Step, b: Step) -> Step:
+    return elementwise("multiply", a, b)
+
+
+def total(x: Step, axis: int) -> Step:
+    """The sum along an axis, which is counted from the last."""
+    return LongTotal((*x.shape[:axis], *x.shape[axis:][1:]), x.dtype, (x,), axis)
+
+
+def total_to(x: Step, shape: Shape) -> Step:
+    """The adjoint of `broadcast`. Neighbouring axes are summed as one."""
+    runs: list[tuple[int, bool]] = []
+    for size, kept in zip(x.shape, (1,) * (len(x.shape) - len(shape)) + shape):
+        is_summed = bool(kept != size)
+        runs.append((runs.pop()[0] * size if runs and runs[-1][1] == is_summed else size, is_summed))
+    x = reshape(x, [size for size, _ in runs])
+    for axis, (_, is_summed) in enumerate(runs, -len(runs)):
+        x = total(x, axis) if is_summed else x
+    return reshape(x, shape)
 
 
 def cast(x: Step, dtype: DType) -> Step:

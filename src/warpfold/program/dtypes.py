@@ -1,13 +1,12 @@
 """What the kernels know about each NumPy dtype."""
 
+import importlib
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 DType = np.dtype[Any]
-BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
@@ -34,12 +33,21 @@ class Format(NamedTuple):
 
 @lru_cache(maxsize=256)
 def format_of(dtype: DType) -> Format:
-    if dtype == BFLOAT16:
+    if dtype.name == "bfloat16":
         return Format("bfloat", 2)
     kind = {"b": "bool", "i": "int", "u": "uint", "f": "float", "c": "complex"}.get(dtype.kind, "opaque")
     if dtype.char not in "?bBhHiIlLqQefdFD":  # long doubles, and the small floats that other packages add
         kind = "opaque"
     return Format(kind, dtype.itemsize, kind != "opaque" and not dtype.isnative)
+
+
+def named(name: str) -> DType:
+    """`numpy.dtype`, which also knows the names of ml_dtypes. That package is slow to import, so it waits till here."""
+    if name.startswith(
+        ("bfloat", "bcomplex", "complex32", "float4", "float6_", "float8_", "int2", "int4", "uint2", "uint4")
+    ):
+        importlib.import_module("ml_dtypes")
+    return np.dtype(name)
 
 
 def accumulator(dtype: DType) -> DType:

@@ -9,15 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warpfold.program import build
 from warpfold.program import index as ix
 from warpfold.program.dtypes import DType, Format, format_of, unit_size
 from warpfold.program.index import Index, Var
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.statement import Statement, simplify
-from warpfold.program.steps import Constant, Coordinates, Elementwise, Reshape, Shape, Step
+from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Reshape, Shape, Step
 from warpfold.program.sums import Unpad
 from warpfold.program.values import Apply, Literal, Read, Sample, Value
 from warpfold.program.warp import Warp
+from warpfold.program.warp_adjoint import Scatter
 
 MAX_ALIGNMENT = 16  # no access needs more
 MAX_WEIGHT = 200  # steps in one kernel; longer chains are cut, which bounds compile time and recursion
@@ -106,6 +108,8 @@ class _Lowering:
         buffer = self.program.buffers[number]
         if not buffer.span:
             return
+        if type(step) is Scatter:
+            return self._scatter(step, number)
         if type(step) is Reshape and buffer.strides == ix.row_major(step.shape, step.dtype.itemsize):
             step = step.operands[0]  # the same bytes, with no division to undo
             buffer = Buffer.contiguous(step.shape, step.dtype)
@@ -127,6 +131,23 @@ class _Lowering:
         variables = [var for var in (*variables, unit) if var.extent > 1]
         variables.sort(key=lambda var: -abs(target.address.terms.get(var, math.inf)))
         self.program.statements.append(simplify(Statement(tuple(variables), target, value)))
+
+    def _scatter(self, step: Scatter, number: int) -> None:
+        """Clear the buffer, then run the warp's own taps on it, adding instead of reading."""
+        self.compute(build.full(step.shape, 0, step.dtype), number)
+        samples, _, *grids = step.operands
+        self.stored[sums := Input(step.shape, step.dtype, ())] = number
+        variables = [Var(size) for size in samples.shape]
+        at, puller = [ix.term(var) for var in variables], _Puller(self, Var(1), repeated=True)
+        plane = [*at[: -step.rank], *[ix.ZERO] * step.rank]
+        scattered = (
+            puller(samples, at),
+            *[puller.read(self.store(grid), self.program.buffers[self.store(grid)], plane) for grid in grids],
+        )
+        sample = step.sample(sums, Literal(0, format_of(step.dtype)), at, puller)._replace(scattered=scattered)
+        self.program.statements.append(
+            Statement(tuple([var for var in variables if var.extent > 1]), sample.source, sample)
+        )
 
     def _path_to_warp(self, step: Step) -> list[Step] | None:
         """The steps from `step` down to a warp, if each of the warp's cells becomes one cell of `step`."""
@@ -153,7 +174,7 @@ class _Puller:
         lowering = self.lowering
         if type(step) is Constant and step.items.ndim == 0:
             return self._scalar(step)
-        if step in lowering.stored or type(step) in (Constant, Warp) or (step.sums and self.repeated):
+        if step in lowering.stored or type(step) in (Constant, Warp, Scatter) or (step.sums and self.repeated):
             number = lowering.store(step)
             return self.read(number, lowering.program.buffers[number], at)
         return step.value(at, _Puller(lowering, self.unit, repeated=True) if step.repeats else self)

@@ -10,7 +10,7 @@ from warpfold.program import values
 from warpfold.program.index import Atom, Index, Nested, Offset
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
-from warpfold.program.values import Apply, Literal, Read, Sample, Sum, Value, Where
+from warpfold.program.values import Apply, Literal, Position, Read, Sample, Sum, Value, Where
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
@@ -45,6 +45,8 @@ class _Printer:
             return f"{self.buffer_names[value.buffer]}[{self.index(value.address, value.format.size)}]"
         if type(value) is Literal:
             return _number(value)
+        if type(value) is Position:
+            return f"({self.index(value.position)})"
         if type(value) is Apply:
             operands = [self.value(operand) for operand in value.operands]
             if value.operation in _SYMBOLS:

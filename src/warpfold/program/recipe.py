@@ -21,6 +21,12 @@ class Recipe(NamedTuple):
                 copies[step] = dataclasses.replace(step, operands=tuple([copies[x] for x in step.operands]))
         return [copies[step] for step in self.outputs]
 
+    def pruned(self) -> tuple["Recipe", list[int]]:
+        """The recipe without the inputs that it does not read, and the positions of those that it keeps."""
+        needed = set(in_order(self.outputs))
+        kept = [k for k, step in enumerate(self.inputs) if step in needed]
+        return self._replace(inputs=tuple([self.inputs[k] for k in kept])), kept
+
 
 def identity(like: Step) -> Recipe:
     """A plain copy."""

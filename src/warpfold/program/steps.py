@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from warpfold.program import index as ix
 from warpfold.program.dtypes import DType, format_of
 from warpfold.program.index import ZERO, Guard, Index, Offset
-from warpfold.program.values import Apply, Value, where
+from warpfold.program.values import Apply, Position, Value, where
 
 Shape = tuple[int, ...]
 Coordinates = Sequence[Index]
@@ -59,6 +59,16 @@ class Constant(Step):
 
 
 @dataclass(eq=False)
+class Positions(Step):
+    """Each cell's own coordinate on one axis."""
+
+    axis: int  # counted from the last
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        return Position(at[self.axis])
+
+
+@dataclass(eq=False)
 class Permute(Step):
     axes: tuple[int, ...]
 
@@ -99,15 +109,8 @@ class Slice(Step):
     movable: tuple[bool, ...]
 
     def source(self, at: Coordinates) -> Coordinates:
-        coordinates = []
-        for axis, (start, step) in enumerate(zip(self.starts, self.steps)):
-            if self.movable[axis]:
-                reach = (self.shape[axis] - 1) * step
-                slack, least = self.operands[0].shape[axis] - 1 - abs(reach), max(-reach, 0)
-                coordinates.append(at[axis] * step + ix.term(Offset(start - least, slack)) + least)
-            else:
-                coordinates.append(at[axis] * step + start)
-        return coordinates
+        axes = zip(at, self.starts, self.steps, self.movable, self.shape, self.operands[0].shape)
+        return [i * step + slice_start(start, step, movable, *sizes) for i, start, step, movable, *sizes in axes]
 
     def destination(self, at: Coordinates) -> Coordinates | None:
         if self.shape != self.operands[0].shape:
@@ -167,6 +170,15 @@ class Elementwise(Step):
 
     def value(self, at: Coordinates, pull: Pull) -> Value:
         return Apply(self.operation, tuple([pull(operand, at) for operand in self.operands]), format_of(self.dtype))
+
+
+def slice_start(start: int, step: int, is_movable: bool, count: int, size: int) -> Index:
+    """The start of a slice that takes `count` of `size` cells."""
+    if not is_movable:
+        return ix.constant(start)
+    reach = (count - 1) * step
+    least = max(-reach, 0)
+    return ix.term(Offset(start - least, size - 1 - abs(reach))) + least
 
 
 def padded_axes(inner: Shape, outer: Shape) -> list[int]:

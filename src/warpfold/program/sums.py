@@ -1,14 +1,16 @@
-"""The adjoints of `Windows` and `Pad`, as gathers: each cell sums the cells that would have read it."""
+"""The adjoints of the steps that move values, as gathers: each cell sums the cells that would have read it."""
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from warpfold.program import index as ix
 from warpfold.program.dtypes import format_of
 from warpfold.program.index import Guard, Index, Var
-from warpfold.program.steps import Coordinates, Pull, Step, padded_axes
+from warpfold.program.steps import Coordinates, Pull, Reshape, Step, padded_axes, slice_start
 from warpfold.program.values import Literal, Sum, Value, where
 
+_BRANCHES = 32
 Counter = tuple[Var, Index | None]  # a sum's variable, and its limit if it has one
 
 
@@ -76,6 +78,62 @@ class Unpad(Step):
         start = (ix.term(counter) + first) * length
         within = ix.border(cell + start, size, self.border)
         return counter, None, start + within, Guard(within, length)
+
+
+@dataclass(eq=False)
+class Unslice(Step):
+    """Zeros, with the operand where a `Slice` with these fields would have taken it from."""
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+    movable: tuple[bool, ...]
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        (taken,) = self.operands
+        coordinates, guards = [], list[Guard]()
+        for i, start, step, movable, count, size in zip(
+            at, self.starts, self.steps, self.movable, taken.shape, self.shape
+        ):
+            distance = (i - slice_start(start, step, movable, count, size)) * (1 if step > 0 else -1)
+            coordinates.append(ix.divide(distance, abs(step)))
+            guards += Guard(ix.border(distance, abs(step), "wrap"), 1), Guard(coordinates[-1], count)
+        return _sum([], guards, pull(taken, coordinates), self)
+
+
+@dataclass(eq=False)
+class Total(Step):
+    """The sum along one axis, in order."""
+
+    axis: int  # counted from the last
+    sums = repeats = True
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        counter, place = Var(self.operands[0].shape[self.axis]), len(at) + 1 + self.axis
+        return _sum([(counter, None)], [], pull(self.operands[0], [*at[:place], ix.term(counter), *at[place:]]), self)
+
+
+@dataclass(eq=False)
+class LongTotal(Total):
+    """The same sum of an axis of any length, as a tree of short ones, which can run in parallel and round less."""
+
+    sums = repeats = False
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        return pull(self._tree, at)
+
+    @cached_property
+    def _tree(self) -> Step:
+        x = self.operands[0]
+        before, after = x.shape[: self.axis], x.shape[self.axis :][1:]
+        while (length := x.shape[self.axis]) > _BRANCHES:
+            # Terms are far apart and sums are neighbours, so that lanes and threads read contiguous memory.
+            sums = -(-length // _BRANCHES)
+            terms = -(-length // sums)
+            padded = (*before, terms * sums, *after)
+            x = Unslice(padded, x.dtype, (x,), (0,) * len(padded), (1,) * len(padded), (False,) * len(padded))
+            x = Reshape((*before, terms, sums, *after), x.dtype, (x,))
+            x = Total((*before, sums, *after), x.dtype, (x,), self.axis - 1)
+        return Total(self.shape, x.dtype, (x,), self.axis)
 
 
 def _edge_readers(cell: Index, size: int, before: int, after: int) -> tuple[Var, Index, Index, Guard]:

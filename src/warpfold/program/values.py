@@ -25,6 +25,13 @@ class Literal(NamedTuple):
     format: Format
 
 
+class Position(NamedTuple):
+    """An index as an int32."""
+
+    position: Index
+    format: Format = Format("int", 4)
+
+
 class Apply(NamedTuple):
     """An elementwise operation."""
 
@@ -71,7 +78,9 @@ class Sample(NamedTuple):
     invert: bool
     interpolation: str
     border: str
+    orders: tuple[int, ...]  # of differentiation
     format: Format
+    scattered: tuple[Value, ...] = ()  # for the adjoint: the value to add to the source at each tap, and its grids
 
     @property
     def source(self) -> Read:
@@ -79,7 +88,7 @@ class Sample(NamedTuple):
         return next(part for part in walk(self.interior) if type(part) is Read)
 
 
-Value = Read | Literal | Apply | Where | Sum | Sample
+Value = Read | Literal | Position | Apply | Where | Sum | Sample
 
 
 def where(guards: Sequence[Guard], value: Value, other: Value) -> Value:
@@ -104,7 +113,7 @@ def walk(value: Value) -> Iterator[Value]:
         elif type(value) is Sum:
             pending.append(value.value)
         elif type(value) is Sample:
-            pending += value.matrix, value.fill, value.anywhere, value.interior
+            pending += *value.scattered, value.matrix, value.fill, value.anywhere, value.interior
 
 
 def indices(value: Value) -> Iterator[Index]:
@@ -112,6 +121,8 @@ def indices(value: Value) -> Iterator[Index]:
     for part in walk(value):
         if type(part) is Read:
             yield part.address
+        elif type(part) is Position:
+            yield part.position
         elif type(part) is Where:
             yield from (guard.position for guard in part.guards)
         elif type(part) is Sum and part.limit is not None:
@@ -128,6 +139,8 @@ def rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
     """`value` with each of its indices changed."""
     if type(value) is Read:
         return Read(value.buffer, change(value.address), value.format)
+    if type(value) is Position:
+        return Position(change(value.position))
     if type(value) is Apply:
         return Apply(value.operation, tuple([rebuild(part, change) for part in value.operands]), value.format)
     if type(value) is Where:
@@ -142,5 +155,6 @@ def rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
             anywhere=rebuild(value.anywhere, change),
             fill=rebuild(value.fill, change),
             matrix=rebuild(value.matrix, change),
+            scattered=tuple([rebuild(part, change) for part in value.scattered]),
         )
     return value

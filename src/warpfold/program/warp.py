@@ -1,56 +1,99 @@
 """The affine warp step, and the matrix algebra that the host's checks and the kernels share."""
 
+from __future__ import annotations
+
+import itertools
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from warpfold.program.index import Index, Var, term
+from warpfold.program.dtypes import format_of
+from warpfold.program.index import Guard, Index, Var, constant, term
 from warpfold.program.steps import Coordinates, Pull, Step, bordered
-from warpfold.program.values import REACH, TAPS, Sample, SampleAxis, Value
+from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleAxis, Value, where
 
 MAX_SIDE = REACH // 2
 Matrix = Sequence[Sequence[Any]]  # of floats, arrays or generated values
 
 
 @dataclass(eq=False)
-class Warp(Step):
-    """Operands: images (..., C, *spatial), float64 matrices (..., d, d + 1), and the fill in the result's shape."""
+class Resampling(Step):
+    """What a warp and its adjoints share. The second operand is float64 matrices, (..., d, d + 1)."""
 
     invert: bool
     interpolation: str
     border: str
+    orders: tuple[int, ...]  # how often the source is differentiated along x, y and z
 
     @property
     def rank(self) -> int:
         return self.operands[1].shape[-2]
 
-    def value(self, at: Coordinates, pull: Pull) -> Value:
-        images, matrices, fills = self.operands
+    @property
+    def settings(self) -> tuple[bool, str, str, tuple[int, ...]]:
+        return self.invert, self.interpolation, self.border, self.orders
+
+    def sample(self, images: Step, fill: Value, at: Coordinates, pull: Pull) -> Sample:
         rank, taps = self.rank, TAPS[self.interpolation]
         axes = [
             SampleAxis(position, Var(max(size - taps + 1, 1)), Var(2 * REACH), Var(taps), size)
             for position, size in zip(at[-rank:], images.shape[-rank:])
         ]
-        fill = pull(fills, at)
         inside = [Index(0, {axis.cell: 1}) + term(axis.tap) for axis in axes]
         outside = {k: term(axis.far) + term(axis.tap) - REACH for k, axis in enumerate(axes, -rank)}
         row, column = Var(rank), Var(rank + 1)
         return Sample(
-            axes=tuple(reversed(axes)),
-            interior=pull(images, [*at[:-rank], *inside]),
-            anywhere=bordered(images, at, outside, self.border, fill, pull),
-            fill=fill,
-            matrix=pull(matrices, [*at[: -rank - 1], term(row), term(column)]),
-            entry=(row, column),
-            invert=self.invert,
-            interpolation=self.interpolation,
-            border=self.border,
-            format=fill.format,
+            tuple(reversed(axes)),
+            pull(images, [*at[:-rank], *inside]),
+            bordered(images, at, outside, self.border, fill, pull),
+            fill,
+            pull(self.operands[1], [*at[: -rank - 1], term(row), term(column)]),
+            (row, column),
+            *self.settings,
+            fill.format,
         )
+
+
+@dataclass(eq=False)
+class Warp(Resampling):
+    """Operands: images (..., C, *spatial), the matrices, and the fill in the result's shape."""
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        return self.sample(self.operands[0], pull(self.operands[2], at), at, pull)
+
+
+@dataclass(eq=False)
+class Inverse(Step):
+    """The inverses of affine matrices; zeros for one that has none. Only a warp's derivatives need them as an array."""
+
+    sums = repeats = True
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        rank, result = self.shape[-2], Literal(0, format_of(self.dtype))
+        cells = [[(*at[:-2], constant(i), constant(j)) for j in range(rank + 1)] for i in range(rank)]
+        scaled, determinant = adjugate([[_Number(pull(self.operands[0], cell)) for cell in row] for row in cells])
+        chosen: Value = result
+        for i, j in itertools.product(range(rank), range(rank + 1)):
+            chosen = where([Guard(at[-2] - i, 1), Guard(at[-1] - j, 1)], scaled[i][j].value, chosen)
+        return Apply("finite", (Apply("divide", (chosen, determinant.value), result.format),), result.format)
+
+
+class _Number:
+    """Lets `adjugate` build a value expression."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def _apply(self, operation: str, *others: _Number) -> _Number:
+        return _Number(Apply(operation, tuple([number.value for number in (self, *others)]), self.value.format))
+
+    __add__, __sub__ = partialmethod(_apply, "add"), partialmethod(_apply, "subtract")
+    __mul__, __neg__ = partialmethod(_apply, "multiply"), partialmethod(_apply, "negate")
 
 
 @dataclass(eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.blocking import TASK_BYTES, blocked, is_streamed, prefetched
 from warpfold.kernels.cpu.shuffle import Shuffled, knots, shuffled
@@ -30,7 +32,7 @@ SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
 
 def schedule(statement: Statement, target: Target) -> Schedule:
     if sample := statement.sample:
-        return _sample(statement, sample, target.vector_bytes)
+        return (_scatter if sample.scattered else _sample)(statement, sample, target.vector_bytes)
     statement = widened(statement)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
@@ -137,3 +139,11 @@ def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
     inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items() if var]
     return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, tuple(unrolled))])
+
+
+def _scatter(statement: Statement, sample: Sample, width: int) -> Schedule:
+    """A task owns whole planes. No tile may overlap another, since each adds to what is there."""
+    tiling, (spatial, *_) = Tiling(statement), sample_vars(statement, sample)
+    lane = tiling.tile(spatial[0], math.gcd(spatial[0].extent if spatial[0] else 1, width // 8))
+    loops = [loop._replace(block=loop.count) if var in spatial else loop for var, loop in tiling.loops.items()]
+    return Schedule("sample", loops, [Phase(tiling.tiled(), lane)])

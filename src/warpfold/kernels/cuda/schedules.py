@@ -167,7 +167,12 @@ def _sample(statement: Statement, sample: Sample, buffers: Sequence[Buffer]) -> 
     (x, y, *_), channel, is_deep = sample_vars(statement, sample)
     sides = {y: K["sy"], x: K["sx"]}
     unrolled: tuple[Var, ...] = ()
-    if channel and is_deep:
+    if sample.scattered:  # no tile may overlap another, since each adds to what is there
+        lane, is_deep = Var(1), False
+        unrolled = (
+            (tiling.unroll(channel, next(n for n in (4, 3, 2, 1) if channel.extent % n == 0)),) if channel else ()
+        )
+    elif channel and is_deep:
         lanes = min(aligned_lanes(statement.target, channel, buffers), 4)
         lane = tiling.tile(channel, lanes)
         sides = {y: 8, x: 8, channel: 0}

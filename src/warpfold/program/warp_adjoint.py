@@ -1,0 +1,59 @@
+"""The adjoint of a warp. Any number of samples may touch one cell, so it scatters rather than gathers.
+
+To give the same bits in any order, each term is first rounded to a grid on which all sums of a plane are exact in
+float64. For float64 data, what that rounding drops is summed in the same way on a finer grid.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from warpfold.program import build
+from warpfold.program.dtypes import FLOAT64, real_part
+from warpfold.program.steps import Coordinates, Pull, Step
+from warpfold.program.values import Value
+from warpfold.program.warp import Resampling
+
+_HEADROOM = 1024.0  # more than the weights of one sample's taps, or their derivatives, add up to
+
+
+@dataclass(eq=False)
+class Scatter(Resampling):
+    """Operands: samples, matrices, then for each plane one or two numbers whose last place is a grid.
+
+    With two, each term is what rounding to the first grid drops. The result is always stored, in float64.
+    """
+
+
+@dataclass(eq=False)
+class WarpAdjoint(Resampling):
+    """Operands: samples (..., C, *size) and the matrices of the warp that took them."""
+
+    def value(self, at: Coordinates, pull: Pull) -> Value:
+        return pull(self._expansion, at)
+
+    @cached_property
+    def _expansion(self) -> Step:
+        samples, real = self.operands[0], real_part(self.dtype)
+        if self.dtype.kind != "c":
+            return self._scattered(samples)
+        parts = build.cast(samples, real), build.elementwise("imaginary", samples, dtype=real)
+        return build.elementwise("complex", *map(self._scattered, parts), dtype=self.dtype)
+
+    def _scattered(self, samples: Step) -> Step:
+        planes = (*samples.shape[: -self.rank], *[1] * self.rank)
+        cells = math.prod(samples.shape[-self.rank :])
+        terms = build.cast(samples, FLOAT64)
+        sizes = build.reshape(build.elementwise("finite size", terms), (*planes[: -self.rank], cells))
+        coarse = build.multiply(build.reshape(build.total(sizes, -1), planes), build.full(planes, _HEADROOM, FLOAT64))
+        total: Step = Scatter(self.shape, FLOAT64, (terms, self.operands[1], coarse), *self.settings)
+        if samples.dtype == FLOAT64:
+            fine = build.multiply(
+                coarse, build.full(planes, cells * 2.0**-45, FLOAT64)
+            )  # each sample has up to 64 taps
+            total = build.elementwise(
+                "add", total, Scatter(self.shape, FLOAT64, (*total.operands, fine), *self.settings)
+            )
+        return build.cast(total, samples.dtype)

@@ -1,0 +1,106 @@
+"""Derivatives of recipes, apart from any framework: against differences, and against each other."""
+
+import numpy as np
+import pytest
+
+import warpfold as wf
+from warpfold.arrays import dispatch
+from warpfold.fusion.placeholder import Placeholder
+from warpfold.program import text
+from warpfold.program.batching import batched
+from warpfold.program.derivatives import jvp, vjp
+from warpfold.program.recipe import Recipe
+from warpfold.program.steps import Input
+
+MATRICES = np.array([[[0.9, 0.31, -0.77], [-0.23, 1.13, 1.37]], [[1.21, -0.4, 2.13], [0.33, 0.71, -1.49]]]) * 2**0.01
+VOLUME = np.array([[0.9, 0.21, 0.13, -0.37], [-0.23, 1.1, 0.07, 0.57], [0.11, -0.17, 0.83, 0.29]])
+IMAGES = (2, 3, 7, 12)
+
+
+def warp(**options):
+    return lambda x, m: wf.warp_affine(x, m, (6, 8), channels_last=False, **options)
+
+
+# A function, and for each input its shape or its value.
+CASES = {
+    "moves": (lambda x: wf.roll(wf.permute(x, (2, 0, 1), conj=True)[1:, ::-1, ::2], 2, 0), (4, 5, 6)),
+    "unfold": (lambda x: wf.unfold(x, (3, 2), stride=(2, 1), padding=2, border="reflect", fill=0), IMAGES),
+    "pad": (lambda x: wf.pad(wf.pad(x, 2, fill=3), (1, 4), border="edge"), (3, 4)),
+    "fold": (lambda x: wf.fold(x, (9,), (3,), stride=2, padding=1, border="wrap", reduce="mean"), (2, 6, 5)),
+    "arithmetic": (lambda x, m, s: (x - m) / (s * s + 9) * x, (70, 41, 3), (3,), (41, 1)),
+    "linear": (warp(fill=0.5), IMAGES, MATRICES),
+    "cubic": (warp(interpolation="cubic", border="symmetric", inverse=True), IMAGES, MATRICES),
+    "nearest": (warp(interpolation="nearest", border="edge"), IMAGES, MATRICES[0]),
+    "cycled": (warp(cycle=True, border="wrap"), (5, 1, 6, 7), MATRICES),
+    "crops": (warp(), (2, 7, 9), MATRICES),
+    "volume": (lambda x, m: wf.warp_affine(x, m, border="reflect", channels_last=True), (5, 6, 7, 2), VOLUME),
+}
+
+
+def noise(rng, like):
+    values = rng.standard_normal(like.shape)
+    return (values + 1j * rng.standard_normal(like.shape) if like.dtype.kind == "c" else values).astype(like.dtype)
+
+
+def traced(rng, name, dtype):
+    function, *given = CASES[name]
+    arrays = [noise(rng, np.empty(each, dtype)) if isinstance(each, tuple) else each for each in given]
+    inputs = tuple(Input(x.shape, x.dtype, ()) for x in arrays)
+    return Recipe(name, inputs, (function(*map(Placeholder, inputs)).step,), True), arrays
+
+
+def run(backend, recipe, *arrays):
+    results = dispatch.run(text.dumps(recipe)[0], [backend.to_library(x) for x in arrays])
+    return [backend.to_numpy(result) for result in results]
+
+
+def check_derivatives(backend, rng, recipe, arrays):
+    varied, step = range(len(arrays)), 1e-7
+    tangents, cotangents = [noise(rng, x) for x in arrays], [noise(rng, y) for y in recipe.outputs]
+    pushed = run(backend, jvp(recipe, varied), *arrays, *tangents)
+    after, before = (run(backend, recipe, *[x + h * t for x, t in zip(arrays, tangents)]) for h in (step, -step))
+    for tangent, a, b in zip(pushed, after, before):
+        np.testing.assert_allclose(tangent, (a - b) / (2 * step), atol=1e-5 * (1 + abs(tangent).max()))
+    pulled = run(backend, vjp(recipe, varied), *arrays, *cotangents)
+    forward, backward = (
+        sum((a * b).sum().real for a, b in zip(*pair)) for pair in [(pushed, cotangents), (pulled, tangents)]
+    )
+    assert forward == pytest.approx(backward, rel=1e-11)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_tangents_match_differences_and_cotangents_are_their_transpose(backend, rng, name):
+    check_derivatives(backend, rng, *traced(rng, name, np.float64))
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("name", ["moves", "arithmetic", "fold", "linear"])
+def test_complex_values(backend, rng, name):
+    check_derivatives(backend, rng, *traced(rng, name, np.complex128))
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("name", ["moves", "unfold", "arithmetic", "linear", "cubic"])
+def test_second_derivatives(backend, rng, name):
+    recipe, arrays = traced(rng, name, np.float64)
+    check_derivatives(backend, rng, vjp(recipe, range(len(arrays))), [*arrays, noise(rng, recipe.outputs[0])])
+
+
+@pytest.mark.backends("numpy")
+@pytest.mark.parametrize("name", CASES)
+def test_a_batch_equals_its_members(backend, rng, name):
+    recipe, arrays = traced(rng, name, np.float64)
+    recipe, cotangents = vjp(recipe, [0]), [noise(rng, recipe.outputs[0]) for _ in range(2)]
+    (together,) = run(backend, batched(recipe, [None] * len(arrays) + [1], 2), *arrays, np.stack(cotangents, 1))
+    np.testing.assert_allclose(together, [run(backend, recipe, *arrays, each)[0] for each in cotangents], atol=1e-12)
+
+
+def test_a_non_finite_cotangent_reaches_only_its_own_taps(backend, rng):
+    recipe, arrays = traced(rng, "linear", np.float32)
+    cotangent = noise(rng, recipe.outputs[0])
+    cotangent[0, 0, 3, 4] = 0
+    (expected,) = run(backend, vjp(recipe, [0]), *arrays, cotangent)
+    cotangent[0, 0, 3, 4] = np.inf
+    (gradient,) = run(backend, vjp(recipe, [0]), *arrays, cotangent)
+    assert np.isposinf(gradient).sum() == 4
+    np.testing.assert_array_equal(gradient[np.isfinite(gradient)], expected[np.isfinite(gradient)])
