@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 from llvmlite import ir
@@ -128,7 +129,9 @@ class Value:
         return self.code.intrinsic(name, self, result=self.element) if self.lanes else self
 
     def any(self) -> Value:
-        return ~self.view(ir.IntType(self.lanes))[0].equals(0) if self.lanes else self
+        if self.lanes <= 4:  # a GPU's lanes are scalars, which would have to be packed into bits first
+            return reduce(or_, [self[lane] for lane in range(self.lanes or 1)])
+        return ~self.view(ir.IntType(self.lanes))[0].equals(0)
 
     def all(self) -> Value:
         return ~(~self).any()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from warpfold.kernels import template as t
 from warpfold.kernels.schedule import SHARED, Loop, Phase, Schedule
 from warpfold.kernels.structure import MAX_STEP, floor_power, main_read, run_along
 from warpfold.program import borders, values
-from warpfold.program.index import ZERO, Atom, Guard, Index, Nested, Offset, Var, constant
+from warpfold.program.index import ZERO, Atom, Guard, Index, Nested, Offset, Var, border, constant
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.values import Apply, Literal, Position, Read, Sample, Sum, Value, Where
 
@@ -57,6 +57,7 @@ class _Abstraction:
         self.divisors: list[int] = []
         self.variables = {loop.var: k for k, loop in enumerate(schedule.loops)}
         self.granules: dict[Atom, int] = {loop.var: math.gcd(loop.step, loop.var.hi) for loop in schedule.loops}
+        self.steps: dict[Atom, int] = {loop.var: loop.step for loop in schedule.loops}
         self.atoms: dict[Nested, int] = {}
         self.atom_forms: list[t.Atom] = []
         self.static: set[Var] = set()  # variables whose values are known when code is generated
@@ -325,6 +326,10 @@ class _Abstraction:
         start, stride, conditions = along
         start += min(stride, 0) * (self.lane.extent - 1)
         align = self.alignment(target.buffer, start)
+        # A loop's last tile, cut short, may be the only one out of alignment. Then it alone is stored by lanes.
+        usual = min(self.alignment(target.buffer, start, self.steps), size * self.lane.extent)
+        if usual > align and not across:
+            align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
         run = t.Run(self.form(start, size), stride // size, width * self.lane.extent, (), self.tests(conditions), align)
         return access._replace(run=run)
 
@@ -340,11 +345,11 @@ class _Abstraction:
             min(align, size) if start is read.address else align,
         )
 
-    def alignment(self, buffer: int, address: Index) -> int:
+    def alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:
         """The power of two that every address is a multiple of. A CPU does not care, so its kernels do not differ."""
         if not self.gpu:
             return 1
-        steps = [coefficient * self.granules.get(atom, 1) for atom, coefficient in address.terms.items()]
+        steps = [coefficient * (granules or self.granules).get(atom, 1) for atom, coefficient in address.terms.items()]
         return math.gcd(self.buffers[buffer].alignment, address.const, *steps)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from operator import add, and_
+from operator import and_
 
 import numpy as np
 
@@ -43,7 +43,8 @@ class Sampler:
         self.bias = 0.5 * (self.taps == 1)  # the nearest cell is a floor too
         self.sizes = [self.indexer.number(axis.size, I32) for axis in node.axes]
         self.matrix = self._matrix(point)
-        self.is_valid = reduce(add, [entry * 0 for row in self.matrix for entry in row]).equals(0)
+        first, *others = [entry for row in self.matrix for entry in row]
+        self.is_valid = reduce(lambda total, entry: multiply_add(entry, 0, total), others, first * 0).equals(0)
 
     def sample(self, points: Sequence[Point]) -> list[Value]:
         """The samples at points that differ only in their channel."""

@@ -14,7 +14,7 @@ from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-K = dict(cells=4096, bytes=16384, lanes=4)
+MAX_CELLS, MAX_BYTES, MAX_LANES = 4096, 16384, 4
 
 
 def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -22,11 +22,14 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     in_target = statement.vars[::-1]
     in_source = [var for var, _ in by_stride(read, statement.vars)]
     in_source += [var for var in in_target if var not in in_source]
-    load_lanes = min(aligned_lanes(read, in_source[0], buffers), K["lanes"])
-    store_lanes = min(aligned_lanes(target, in_target[0], buffers), K["lanes"])
+    load_lanes = min(aligned_lanes(read, in_source[0], buffers), MAX_LANES)
+    store_lanes = min(aligned_lanes(target, in_target[0], buffers), MAX_LANES)
     granules = {in_source[0]: load_lanes}
     granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
-    sides = _box(in_source, in_target, granules, min(K["cells"], K["bytes"] // target.format.size))
+    # Rows that are not aligned end in partly written sectors, so they should be long. Bytes need longer reads.
+    source_run = 128 if read.format.size == 1 else 64
+    source_run //= 2 if store_lanes == 1 or read.format.size > 4 else 1
+    sides = _box(in_source, in_target, granules, source_run, min(MAX_CELLS, MAX_BYTES // target.format.size))
 
     tiling = Tiling(statement)
     cells = {var: tiling.tile(var, side) for var, side in sides.items() if side > 1}
@@ -49,11 +52,10 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // 2048) * 2048)
 
 
-def _box(in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], cells: int) -> dict[Var, int]:
-    """The sides of a box of up to `cells` cells, whose runs are about as long in either order."""
+def _box(in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], source_run: int, cells: int) -> dict[Var, int]:
+    """The sides of a box of up to `cells` cells, that covers `source_run` of them in the source's order."""
     sides = {var: granules.get(var, 1) for var in in_target}
-    square = floor_power(math.isqrt(cells))
-    for order, wanted in ((in_source, square), (in_target, cells), (in_source, cells)):
+    for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
             most, granule = min(room, wanted if wanted < var.extent // 2 else var.extent), granules.get(var, 1)
