@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, library_of
@@ -62,7 +62,8 @@ class Call:
 def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_matrices: bool = True) -> Plan:
     call = Call(recipe, arrays, out)
     lead, handles = call.libraries[0], [library.handle() for library in call.libraries]
-    checks = _matrix_checks(call, arrays) if checks_matrices else []
+    in_host_memory = range(len(arrays)) if call.gpu is None else call.uploads
+    checks = matrix_checks(recipe, arrays, in_host_memory, "on a GPU") if checks_matrices else []
     allocators = [lead.allocator(arrays[0], step.shape, step.dtype) for step in recipe.outputs]
     if call.gpu is None:
         execute = executable.on_host(call.program(), checked_target)
@@ -125,29 +126,31 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
     return run_into
 
 
-def _matrix_checks(call: Call, arrays: Sequence[Array]) -> list[Callable[[Sequence[Array]], None]]:
+def matrix_checks(
+    recipe: Recipe, arrays: Sequence[Array], in_host_memory: Collection[int], elsewhere: str
+) -> list[Callable[[Sequence[Array]], None]]:
     """For each stack of warp matrices that comes from host memory, a function that refuses bad ones."""
     checks = []
-    for step in in_order(call.recipe.outputs):
+    for step in in_order(recipe.outputs):
         if type(step) is Matrices:
             needed = in_order(step.operands)
-            used = [k for k, source in enumerate(call.recipe.inputs) if source in needed]
-            if call.gpu is not None and not set(used) <= set(call.uploads):
-                step.refuse_square("on a GPU")
+            used = [k for k, source in enumerate(recipe.inputs) if source in needed]
+            if not set(used) <= set(in_host_memory):
+                step.refuse_square(elsewhere)
             elif used:
-                checks.append(_matrix_check(step, used, call, arrays))
+                checks.append(_matrix_check(step, used, recipe, arrays))
     return checks
 
 
 def _matrix_check(
-    step: Matrices, used: list[int], call: Call, arrays: Sequence[Array]
+    step: Matrices, used: list[int], recipe: Recipe, arrays: Sequence[Array]
 ) -> Callable[[Sequence[Array]], None]:
     (given,) = step.operands
-    views = [(k, call.libraries[k].host_view) for k in used]
+    views = [(k, _eager_library(arrays[k]).host_view) for k in used]
     if type(given) is Input:
         ((position, view),) = views
         return lambda arrays: step.check(view(arrays[position]))
-    part = Recipe(call.recipe.name, tuple([call.recipe.inputs[k] for k in used]), (given,))
+    part = Recipe(recipe.name, tuple([recipe.inputs[k] for k in used]), (given,))
     compute = plan(part, [view(arrays[position]) for position, view in views], None)
     return lambda arrays: step.check(compute([view(arrays[position]) for position, view in views], None))
 
