@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.values import Apply, Literal, Position, Read, Sample, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
+_param = cache(t.Param)  # quicker than making one, and planning makes many
 _SMALL = 4  # strides of up to this many items between unrolled copies are compiled in
 
 
@@ -92,7 +94,7 @@ class _Abstraction:
 
     def param(self, number: int) -> t.Param:
         self.numbers.append(number)
-        return t.Param(len(self.numbers) - 1)
+        return _param(len(self.numbers) - 1)
 
     def divisor(self, number: int) -> t.Param:
         self.divisors.append(len(self.numbers))
@@ -106,11 +108,11 @@ class _Abstraction:
         return None if var is None else self.variable(var)
 
     def counter(self, loop: Loop) -> t.Counter:
-        count, aligns = loop.count, None
-        if loop.aligns is not None:
+        count, along = loop.count, None
+        if loop.along is not None:
             statement = self.schedule.phases[0].statement
-            read = statement.target if loop.aligns == statement.target.buffer else main_read(statement)
-            aligns = self.access(read, read.address)
+            read = statement.target if loop.along == statement.target.buffer else main_read(statement)
+            along = self.access(read, read.address), self.param(63 * loop.aligned)
         block = self.param(loop.block) if loop.block and not self.gpu else loop.block
         step = self.param(loop.step) if loop.step > 1 else None
         return t.Counter(
@@ -119,7 +121,7 @@ class _Abstraction:
             self.param(count),
             step,
             self.param(loop.var.hi),
-            aligns,
+            along,
         )
 
     def form(self, index: Index, size: int = 1) -> t.Form:
@@ -302,7 +304,18 @@ class _Abstraction:
         )
         items = lanes * abs(step) or 1
         fits = Guard(start, self.buffers[read.buffer].span - items * size + 1)
-        align = self.alignment(read.buffer, start)
+        align = math.gcd(self.alignment(read.buffer, start), items * size)
+        if (
+            self.gpu
+            and step == 1
+            and lanes > 4
+            and (align < 4 or conditions or masked == Masked.BY_LANE)
+            and self.buffers[read.buffer].alignment >= 4
+        ):
+            conditions.append(Guard(start, max(fits.size - 4, 0)))
+            return access._replace(
+                run=t.Run(self.form(start, size), 1, items, (), self.tests(conditions, size), 4, True)
+            )
         if self.gpu:
             overruns = covered < abs(step) and not fits.always
             if conditions or overruns or masked == Masked.BY_LANE or fits.size < 1 or (step and align <= size):
@@ -325,9 +338,10 @@ class _Abstraction:
             return access
         start, stride, conditions = along
         start += min(stride, 0) * (self.lane.extent - 1)
-        align = self.alignment(target.buffer, start)
+        whole = width * size * self.lane.extent
+        align = math.gcd(self.alignment(target.buffer, start), whole)
         # A loop's last tile, cut short, may be the only one out of alignment. Then it alone is stored by lanes.
-        usual = min(self.alignment(target.buffer, start, self.steps), size * self.lane.extent)
+        usual = math.gcd(self.alignment(target.buffer, start, self.steps), whole)
         if usual > align and not across:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
         run = t.Run(self.form(start, size), stride // size, width * self.lane.extent, (), self.tests(conditions), align)

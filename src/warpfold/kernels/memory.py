@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
@@ -49,7 +50,7 @@ class Memory:
         return self.code.choose(
             self.indexer.holds(run.conditions, point),
             lambda: [self._load_run(access, run, point, ()).splat(self.body.lanes)],
-            lambda: [self._load_each(access, point, guards, unrolled=False)],
+            lambda: [self._load_each(access, point, guards, unrolled=self.gpu)],
             likely=True,
         )[0]
 
@@ -97,12 +98,22 @@ class Memory:
         offset, _, literal = start = self.indexer.parts(run.start, point)
         if guards:
             offset, literal = where(self.indexer.holds(guards, point), start.total(), 0), 0
+        if run.shifts:
+            return self._load_shifted(access, start.total(), run.items * access.size // 4)
         if not run.step:
             return self.read(access, offset, literal, integer(access.size), run.align)
         window = self.read(access, offset, literal, vector(integer(access.size), run.items), run.align)
         first = sum(items * point.unrolled(name) for name, items in run.phase)
         first -= min(run.step, 0) * (self.body.lanes - 1)
         return window.pick([first + lane * run.step for lane in range(self.body.lanes)])
+
+    def _load_shifted(self, access: Access, offset: Value, count: int) -> Value:
+        """`count` words from any address, on a GPU, where loads must be aligned."""
+        words = [self.read(access, offset & -4, 4 * k, I32, 4) for k in range(count + 1)]
+        shift = (offset << 3).to(I32)
+        return pack([self.code.intrinsic("fshr", high, low, shift) for low, high in pairwise(words)]).view(
+            integer(access.size)
+        )
 
     def _load_each(self, access: Access, point: Point, guards: Guards, *, unrolled: bool) -> Value:
         def item(lane: Value | int) -> Value:

@@ -18,11 +18,12 @@ class Loop(NamedTuple):
     var: Var
     step: int = 1
     block: int = 0  # iterations in one task; 0 if each task has just one
-    aligns: int | None = None  # a buffer; tiles are moved back to start on its cache lines, and one is added
+    along: int | None = None  # the buffer whose rows it follows
+    aligned: bool = False  # whether tiles are moved back to start on that buffer's cache lines, and one is added
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return -(-self.var.hi // self.step) + 1 + (self.aligns is not None)
+        return -(-self.var.hi // self.step) + 1 + self.aligned
 
 
 class Phase(NamedTuple):

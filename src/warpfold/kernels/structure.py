@@ -68,7 +68,7 @@ def main_read(statement: Statement) -> Read:
 
 
 def slope(index: Index, var: Var) -> int | None:
-    """How far `index` moves with `var`, away from the seams of its borders; None if a division decides that."""
+    """How far `index` moves with `var`, away from the seams of its borders; None if it has no steady rate."""
     if all(atom is var or var not in atom.vars for atom in index.terms):
         return index.terms.get(var, 0)
     total = 0
@@ -76,7 +76,10 @@ def slope(index: Index, var: Var) -> int | None:
         if atom is var:
             total += coefficient
         elif var in atom.vars:
-            inner = slope(atom.index, var) if type(atom) is Nested and atom.mode in BORDERS else None
+            assert type(atom) is Nested
+            if atom.mode == "div" and atom.size >= 32 * abs(slope(atom.index, var) or atom.size):
+                continue  # a quotient that changes so rarely is just another seam
+            inner = slope(atom.index, var) if atom.mode in BORDERS else None
             if inner is None:
                 return None
             total += coefficient * inner

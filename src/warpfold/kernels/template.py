@@ -49,6 +49,7 @@ class Run(NamedTuple):
     phase: tuple[tuple[int, int], ...]  # (unrolled variable, items): where lane 0 lies, so that copies share a window
     conditions: tuple[Test, ...]
     align: int
+    shifts: bool = False  # whether to load the aligned words around the window and shift them
 
 
 class Access(NamedTuple):
@@ -147,7 +148,7 @@ class Counter(NamedTuple):
     iterations: Param
     step: Param | None
     last: Param
-    aligns: Access | None
+    along: tuple[Access, Param] | None  # a row to align tiles to, and a mask for its address: 0 if they stay put
 
 
 class Template(NamedTuple):

@@ -86,11 +86,11 @@ def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
     terms, size = access.address.terms, access.format.size
     for var in tiling.statement.vars:
         loop = tiling.loops.get(var)
-        if not loop or terms.get(var) != size or loop.step * size % LINE or loop.count < 12 or loop.aligns is not None:
-            continue
-        if not transposes or _has_whole_lines(access, var):  # the rows of one tile can only be aligned together
-            tiling.loops[var] = loop._replace(aligns=access.buffer)
-            return True
+        if loop and loop.along is None and terms.get(var) == size and loop.step * size % LINE == 0:
+            # The rows of one tile can only be aligned together.
+            aligned = loop.count >= 12 and (not transposes or _has_whole_lines(access, var))
+            tiling.loops[var] = loop._replace(along=access.buffer, aligned=aligned)
+            return aligned
     return False
 
 

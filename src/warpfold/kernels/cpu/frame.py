@@ -38,7 +38,7 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
         }
         variables: dict[int, Value] = {}
         for k, (counter, iteration) in enumerate(zip(template.counters, first_iterations(indexer, task))):
-            back = counter.aligns and _cells_past_line(indexer, buffers, counter.aligns, variables)
+            back = counter.along and _cells_past_line(indexer, buffers, *counter.along, variables)
             if counter.block:
                 stop = minimum(iteration + indexer.number(counter.block), indexer.number(counter.iterations))
                 iteration = nest.enter_context(code.loop(iteration, stop))
@@ -56,7 +56,11 @@ def _task_start(indexer: Indexer, task: Value) -> Point:
     return Point(defaultdict(int, enumerate(starts)))
 
 
-def _cells_past_line(indexer: Indexer, buffers: Buffers, access: Access, variables: dict[int, Value]) -> Value:
+def _cells_past_line(
+    indexer: Indexer, buffers: Buffers, access: Access, mask: Param, variables: dict[int, Value]
+) -> Value:
     """How far into a cache line the row of `access` at the outer `variables` starts."""
     start = indexer.index(access.address, Point(defaultdict(int, variables))) - indexer.number(Param(2 * access.buffer))
-    return (indexer.code.address(buffers.pointers[access.buffer]) + start & 63) >> access.size.bit_length() - 1
+    return (
+        indexer.code.address(buffers.pointers[access.buffer]) + start & indexer.number(mask)
+    ) >> access.size.bit_length() - 1

@@ -49,8 +49,10 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     is_ragged = (
         not is_row or inner.extent < lanes or (any(inner in knot for knot in knots(statement)) and not statement.sums)
     )
-    if is_ragged and target.permutes_bytes and lanes >= 8 and (table := shuffled(statement, lanes)):
-        return _shuffle(table)
+    if is_ragged and target.permutes_bytes:
+        for fewer in (lanes, lanes // 2):
+            if fewer >= 8 and (table := shuffled(statement, fewer)):
+                return _shuffle(table)
     if is_row:
         return _rows(statement, read, lanes)
     tiling = Tiling(statement)
@@ -65,12 +67,11 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     for var in statement.vars[:-1]:
         if read.address.terms.get(var) == size and var.extent * size <= stride:
             return blocked("rows", tiling, tiling.tile(inner, lanes), [tiling.unroll(var, MAX_STEP)], transposes=False)
-    lane, copy = Var(lanes), Var(vectors if vectors <= UNROLL else UNROLL if vectors >= 8 * UNROLL else 1)
-    if copy.extent == vectors:  # the whole row, with its last vector overlapping
-        del tiling.loops[inner]
-        tiling.replacements[inner] = border(term(copy, lanes), inner.extent - lanes + 1, "edge") + term(lane)
-    else:
-        tiling.tile(inner, lanes * copy.extent, term(copy, lanes) + term(lane))
+    if vectors > UNROLL or (lanes == most and inner.extent % lanes):
+        return blocked("rows", tiling, tiling.tile(inner, lanes), [], transposes=False)
+    lane, copy = Var(lanes), Var(vectors)  # a short row is unrolled whole, and its last vector may overlap
+    del tiling.loops[inner]
+    tiling.replacements[inner] = border(term(copy, lanes), inner.extent - lanes + 1, "edge") + term(lane)
     return blocked("rows", tiling, lane, [copy], transposes=False)
 
 

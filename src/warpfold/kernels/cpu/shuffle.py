@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,15 +62,15 @@ def shuffled(statement: Statement, lanes: int) -> Shuffled | None:
             break
         run.insert(0, tiling.unroll(var, var.extent))
         cells *= var.extent
-    # Variables that share a border with the run join the block, unless its own part is few enough to enumerate.
-    classes, others = [], []
-    for knot in tied:
+    # Variables that share a border with the run join the block. If they are too many, the run's own are enumerated.
+    classes, others = list[Var](), list[Var]()
+    for knot in sorted(tied, key=_volume):
         inside, outside = [var for var in run if var in knot], [var for var in outer if var in knot and var not in run]
-        if inside and outside and math.prod([var.extent for var in inside]) <= min(MAX_CLASSES, outside[0].extent - 1):
+        if inside and outside and _volume(inside) <= MAX_CLASSES and cells * _volume(others + outside) > MAX_CELLS // 2:
             classes += inside
         elif inside:
             others += [tiling.unroll(var, var.extent) for var in outside]
-    if cells < lanes or cells * math.prod([var.extent for var in others]) > MAX_CELLS:
+    if cells < lanes or cells * _volume(others) > MAX_CELLS:
         return None
     try:
         return _Block(tiling, others, run, classes, lanes).build()
@@ -99,7 +99,7 @@ class _Block:
         self, tiling: Tiling, others: Sequence[Var], run: Sequence[Var], classes: Sequence[Var], lanes: int
     ) -> None:
         self.tiling, self.classes, self.inner = tiling, classes, frozenset([*others, *run])
-        cells, repeats = math.prod([var.extent for var in run]), math.prod([var.extent for var in others])
+        cells, repeats = _volume(run), _volume(others)
         starts = np.minimum(np.arange(0, cells, lanes), cells - lanes)  # a run's last vector overlaps the one before
         places = (np.arange(0, repeats * cells, cells)[:, None] + starts).reshape(-1, 1) + np.arange(lanes)
         self.shape = places.shape
@@ -111,7 +111,7 @@ class _Block:
 
     def build(self) -> Shuffled:
         statement, value = self.tiling.tiled(), None
-        if math.prod([var.extent for var in self.classes]) > MAX_CLASSES:
+        if _volume(self.classes) > MAX_CLASSES:
             raise _Unsuited
         for cell in itertools.product(*[range(var.extent) for var in self.classes]):
             live = np.ones(self.shape, bool)
@@ -212,6 +212,10 @@ class _Block:
     def blend(self, mask: NDArray[np.bool_], value: Value, other: Value) -> Value:
         bits = self.table.read(np.packbits(mask, axis=1, bitorder="little"), self.vector)
         return Apply("blend", (bits, value, other), value.format)
+
+
+def _volume(variables: Iterable[Var]) -> int:
+    return math.prod([var.extent for var in variables])
 
 
 def _is_shifted(atom: Nested) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from warpfold.kernels.cuda.frame import THREADS
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
@@ -23,7 +24,6 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read, Sample
 
-K = dict(w=2, sy=8, sx=16, rows=2)
 WARP = 32
 THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of memory
 
@@ -56,31 +56,37 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
             if (lanes := min(aligned_lanes(target, inner, buffers), most)) * target.format.size >= 4:
                 return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(channel, MAX_STEP))
     if outer and inner.extent <= MAX_STEP and target.format.size <= 2:
-        lanes = min(aligned_lanes(read, outer[-1], buffers), most, floor_power(THREAD_BYTES // (inner.extent * target.format.size)))
+        lanes = min(
+            aligned_lanes(read, outer[-1], buffers),
+            most,
+            floor_power(THREAD_BYTES // (inner.extent * target.format.size)),
+        )
         if lanes * size >= 4:
             return _flat(tiling, tiling.tile(outer[-1], lanes), tiling.unroll(inner, MAX_STEP))
     return None
 
 
 def _is_scattered(statement: Statement, read: Read) -> bool:
-    """Whether a warp that writes consecutive cells would read much shorter runs than another order could."""
-    strides, size = by_stride(read, statement.vars), read.format.size
-    box, room = {}, 4 * WARP
-    for var in reversed(statement.vars):
-        if (stride := slope(read.address, var)) is None and room > 1:
-            return False
-        box[var] = min(var.extent, room) if stride else 1
-        room = max(room // box[var], 1)
+    """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
+    size, strides = read.format.size, by_stride(read, statement.vars)
+    if slope(read.address, statement.vars[-1]) is None:
+        return False
 
-    def items_in_run(cells: dict[Var, int]) -> int:
+    def run(cells: float) -> int:
+        """The neighbouring items of the source that this many consecutive cells of the target read."""
+        box = {}
+        for var in reversed(statement.vars):
+            box[var] = int(min(var.extent, cells)) if slope(read.address, var) != 0 else 1
+            cells = max(cells / box[var], 1)
         items, span = 1, size
         for var, stride in strides:
-            if stride > max(span, 4 * size):
-                break
-            items, span = items * cells[var], span + stride * (cells[var] - 1)
+            if stride <= max(span, 4 * size):
+                items, span = items * box[var], span + stride * (box[var] - 1)
         return items
 
-    return items_in_run(box) < min(8, 64 // size) and items_in_run({var: var.extent for var, _ in strides}) >= 16
+    return (run(4 * WARP) < min(8, 64 // size) or run(16 * THREADS) * size < 64) and run(math.inf) >= max(
+        16, 2 * run(4 * WARP)
+    )
 
 
 def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -90,7 +96,10 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     if lanes * size >= 8 and aligned_lanes(read, inner, buffers) >= lanes:
         is_reread = 2 * (read.address.hi - read.address.lo) < statement.target.address.hi
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
-    most = min(most, 4)  # a load for each lane: more lanes would spread a warp's loads over more lines
+    # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
+    # lanes would spread a warp's loads over more lines.
+    is_shifted = size <= 2 and slope(read.address, inner) == size and inner.extent * size >= 1024 and not statement.sums
+    most = most if is_shifted else min(most, 4)
     lanes = min(lanes, most)
     if statement.sums:
         return _unrolled(statement, read, inner, lanes, 4 // lanes)
@@ -114,10 +123,11 @@ def _across_rows(statement: Statement, lanes: int, copies: int, buffers: Sequenc
             statement, whole = statement.group(group[first:])
             return _unrolled(statement, main_read(statement), whole, lanes, copies)
     rows = lanes // math.gcd(math.prod([var.extent for var in group[1:]]), lanes)
-    if len(group) == 1 or group[0].extent < rows * copies:
+    if len(group) == 1 or group[0].extent < rows * min(copies, 2):
         statement, whole = statement.group(group)
         lanes = floor_power(min(lanes, whole.extent))
         return _unrolled(statement, main_read(statement), whole, lanes, copies // 2)  # no index work to share
+    copies = min(copies, group[0].extent // rows)
     start, copy, row = Var(group[0].extent - rows * copies + 1), Var(copies), Var(rows)
     statement = statement.rewrite(group[0], Index(0, {start: 1}) + term(copy, rows) + term(row), [start, row])
     statement, whole = statement.group([row, *group[1:]])
@@ -129,7 +139,11 @@ def _across_rows(statement: Statement, lanes: int, copies: int, buffers: Sequenc
 def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: int) -> Schedule:
     """Vectors along `inner`, in `copies` that lie at least a warp's store apart."""
     tiling = Tiling(statement)
-    apart = [var for var in statement.vars[:-1] if abs(statement.target.address.terms.get(var, 0)) >= 4 * WARP and var.extent >= copies]
+    apart = [
+        var
+        for var in statement.vars[:-1]
+        if abs(statement.target.address.terms.get(var, 0)) >= 4 * WARP and var.extent >= copies
+    ]
     linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
     if copies > 1 and apart:
         return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((linear or apart)[-1], copies))
@@ -151,22 +165,26 @@ def _sample(statement: Statement, sample: Sample, buffers: Sequence[Buffer]) -> 
     tiling = Tiling(statement)
     (x, y, *_), channel, is_deep = sample_vars(statement, sample)
     if channel and is_deep and not sample.scattered:
-        lane = tiling.tile(channel, min(aligned_lanes(statement.target, channel, buffers), 4))
+        lane = tiling.tile(channel, min(4, MAX_ALIGNMENT // statement.target.format.size))
         loops = sorted(tiling.loops, key=lambda var: var is channel)
         return Schedule("sample", [tiling.loops[var] for var in loops], [Phase(tiling.tiled(), lane)])
     channels = min(channel.extent, 4) if channel else 1
-    rows = 4 if channels == 1 or sample.source.format.size == 1 else K["rows"]  # a thread's pixels share its matrix
+    rows = 4 if channels == 1 or sample.source.format.size == 1 else 2  # a thread's pixels share its matrix
     if sample.interpolation == "cubic":
         rows = 1
     if sample.scattered:  # no tile may overlap another, since each adds to what is there
         rows, channels = 1, next(n for n in range(channels, 0, -1) if not channel or channel.extent % n == 0)
-    lane, within = Var(floor_power(min(y.extent // K["w"] if y else 1, rows))), Var(K["w"])
-    sides = {y: K["sy"], x: K["sx"]} if sample.source.format.size > 1 and not sample.scattered else {y: 8, x: 32}
+    lane, within = Var(floor_power(min(y.extent // 2 if y else 1, rows))), Var(2)
+    sides = {y: 4, x: 16} if sample.source.format.size > 1 and not sample.scattered else {y: 4, x: 32}
     if y and lane.extent > 1:  # a warp's threads take neighbouring rows in each load
         tiling.tile(y, lane.extent * within.extent, term(lane, within.extent) + term(within))
         tiling.loops[within] = Loop(within)
         sides = {y: sides[y], within: within.extent, x: sides[x]}
     unrolled = (tiling.unroll(channel, channels),) if channel else ()
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
-    inner = [tiling.loops[var]._replace(block=min(side, floor_power(2 * tiling.loops[var].count - 1))) for var, side in sides.items() if var]
+    inner = [
+        tiling.loops[var]._replace(block=min(side, floor_power(2 * tiling.loops[var].count - 1)))
+        for var, side in sides.items()
+        if var
+    ]
     return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, unrolled)])

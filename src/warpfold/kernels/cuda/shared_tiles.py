@@ -10,11 +10,11 @@ from warpfold.kernels.schedule import SHARED, Phase, Schedule, Tiling
 from warpfold.kernels.structure import aligned_lanes, by_stride, floor_power
 from warpfold.program import index as ix
 from warpfold.program.index import Substitution, Var
-from warpfold.program.lowering import Buffer
+from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-MAX_CELLS, MAX_BYTES, MAX_LANES = 4096, 16384, 4
+MAX_CELLS, MAX_BYTES, MAX_LANES, WHOLE = 4096, 16384, 4, 63
 
 
 def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -22,8 +22,7 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     in_target = statement.vars[::-1]
     in_source = [var for var, _ in by_stride(read, statement.vars)]
     in_source += [var for var in in_target if var not in in_source]
-    load_lanes = min(aligned_lanes(read, in_source[0], buffers), MAX_LANES)
-    store_lanes = min(aligned_lanes(target, in_target[0], buffers), MAX_LANES)
+    load_lanes, store_lanes = _lanes(read, in_source[0], buffers), _lanes(target, in_target[0], buffers)
     granules = {in_source[0]: load_lanes}
     granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
     # Rows that are not aligned end in partly written sectors, so they should be long. Bytes need longer reads.
@@ -49,25 +48,37 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
             Statement((), tiled.target, staged), [cells[var] for var in in_target if var in cells], store_lanes, thread
         ),
     ]
-    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // 2048) * 2048)
+    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // 9216) * 9216)
 
 
-def _box(in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], source_run: int, cells: int) -> dict[Var, int]:
+def _lanes(access: Read, var: Var, buffers: Sequence[Buffer]) -> int:
+    most = min(MAX_LANES, MAX_ALIGNMENT // access.format.size)
+    return most if aligned_lanes(access, var, buffers) >= most else 1
+
+
+def _box(
+    in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], source_run: int, cells: int
+) -> dict[Var, int]:
     """The sides of a box of up to `cells` cells, that covers `source_run` of them in the source's order."""
     sides = {var: granules.get(var, 1) for var in in_target}
     for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
-            most, granule = min(room, wanted if wanted < var.extent // 2 else var.extent), granules.get(var, 1)
-            if most < var.extent:  # equal tiles overlap least, and a power of two is best aligned
-                most = max(most // granule, 1) * granule
-                even = -(-var.extent // -(-var.extent // most))
-                most = floor_power(most) if var.extent >= 8 * most else -(-even // granule) * granule
-            sides[var] = max(sides[var], most)
+            sides[var] = max(sides[var], _side(var.extent, min(room, wanted), room))
             wanted //= sides[var]
             if sides[var] < var.extent or wanted <= 1:
                 break
     return sides
+
+
+def _side(extent: int, wanted: int, room: int) -> int:
+    """A short axis whole; else a power of two, so that sizes share kernels, whose last tile overlaps little."""
+    if extent <= min(room, WHOLE):
+        return extent
+    side = floor_power(min(wanted, extent))
+    while side > 32 and -extent % side > extent // 4:
+        side //= 2
+    return side
 
 
 def _spread(statement: Statement, order: Sequence[Var], lanes: int, thread: Var) -> Phase:
