@@ -157,7 +157,8 @@ def _matrix_check(
 
 def _eager_library(x: Array) -> EagerLibrary:
     library = library_of(x)
-    assert isinstance(library, EagerLibrary)
+    if not isinstance(library, EagerLibrary):  # any other call was intercepted
+        raise TypeError("explain needs arrays in memory; pass NumPy arrays, such as one computed chunk of a Dask array")
     return library
 
 

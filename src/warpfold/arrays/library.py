@@ -23,6 +23,7 @@ _ADAPTERS = {
     "numpy.ndarray": "numpy",
     "torch.Tensor": "torch",
     "cupy.ndarray": "cupy",
+    "dask.array.core.Array": "dask",
 }
 _REFUSED = (
     "numpy.ma.MaskedArray",

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpfold.program.dtypes import format_of
-from warpfold.program.index import Guard, Index, Var, constant, term
+from warpfold.program.index import Guard, Index, Offset, Var, constant, term
 from warpfold.program.steps import Coordinates, Pull, Step, bordered
 from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleAxis, Value, where
 
@@ -63,8 +63,12 @@ class Resampling(Step):
 class Warp(Resampling):
     """Operands: images (..., C, *spatial), the matrices, and the fill in the result's shape."""
 
+    origin: tuple[int, ...] = ()  # of a chunk in the whole result; in the matrix, it would round differently
+
     def value(self, at: Coordinates, pull: Pull) -> Value:
-        return self.sample(self.operands[0], pull(self.operands[2], at), at, pull)
+        lead = len(at) - len(self.origin)
+        moved = [*at[:lead], *[i + term(Offset(first, MAX_SIDE)) for i, first in zip(at[lead:], self.origin)]]
+        return self.sample(self.operands[0], pull(self.operands[2], at), moved, pull)
 
 
 @dataclass(eq=False)
