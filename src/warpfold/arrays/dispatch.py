@@ -41,9 +41,19 @@ def call(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any, ...], 
         if len(arrays) > 1 or out is not None:
             key = key, _signatures(arrays[1:], out)
         plan = _plans[key]
-    except (KeyError, ValueError):
+    except (KeyError, TypeError, ValueError):
         plan = None
     return _call_slowly(builder, arrays, arguments, out) if plan is None else plan(arrays, out)
+
+
+def _call_compiled(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any, ...], out: Any) -> Any:
+    from warpfold.arrays.torch.compiling import call_in_graph
+
+    return call_in_graph(builder, arrays, arguments, out)
+
+
+# torch.compile reads this in place of `call`, so it never meets the plans, and no eager call has to ask about it.
+call._torchdynamo_inline = _call_compiled  # type: ignore[attr-defined]
 
 
 def run(text: str, arrays: Sequence[Array]) -> Any:
@@ -127,9 +137,11 @@ def _plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None) -> Plan:
 def _key(builder: Builder, arrays: Sequence[Array], arguments: tuple[Any, ...], out: Any) -> Hashable:
     """The key that `call` looks for, if the arguments are plain. None if the call cannot be recognised again."""
     try:
-        frozen = dumps(arguments, 2) if _is_plain(arguments) else _frozen(arguments)
-        key = builder, frozen, libraries[type(arrays[0])].signature(arrays[0])
-        return (key, _signatures(arrays[1:], out)) if len(arrays) > 1 or out is not None else key
+        # Signatures first: a traced array has none to keep, and `_frozen` would pin its symbolic sizes.
+        first, others = libraries[type(arrays[0])].signature(arrays[0]), _signatures(arrays[1:], out)
+        hash((first, others))
+        key = builder, dumps(arguments, 2) if _is_plain(arguments) else _frozen(arguments), first
+        return (key, others) if len(arrays) > 1 or out is not None else key
     except (KeyError, TypeError, RecursionError):
         return None
 

@@ -42,11 +42,15 @@ class Library(ABC):
 
     @abstractmethod
     def signature(self, x: Array) -> Hashable:
-        """Everything about `x` that a plan depends on. This is on the path of every call."""
+        """Everything about `x` that a plan depends on, or KeyError to keep no plan. On the path of every call."""
 
     @abstractmethod
     def shape_and_dtype(self, x: Array) -> tuple[Shape, DType]:
         """Raises TypeError for a kind of array that cannot be read."""
+
+    def for_class(self, kind: type) -> Library:
+        """The adapter for one of this library's array classes."""
+        return self
 
     def intercept(self, recipe: Recipe, arrays: Sequence[Array], out: Array | None) -> Plan | None:
         """The plan for a call that must not simply run now, such as one that is recorded or deferred."""
@@ -102,6 +106,6 @@ def library_of(x: object) -> Library | None:
             if name.startswith(_REFUSED):
                 raise TypeError(f"a {kind.__name__} is masked or sparse; pass a plain, dense array")
             if name in _ADAPTERS:
-                libraries[kind] = importlib.import_module(f"warpfold.arrays.{_ADAPTERS[name]}").LIBRARY
+                libraries[kind] = importlib.import_module(f"warpfold.arrays.{_ADAPTERS[name]}").LIBRARY.for_class(kind)
                 break
     return libraries.get(kind)

@@ -16,6 +16,7 @@ from warpfold.program.recipe import in_order
 from warpfold.program.steps import Step
 
 MAX_STEPS = 10_000
+_NDARRAY = np.ndarray
 _NEVER_ARRAYS = frozenset((int, float, bool, str, tuple, list, type(None)))
 
 
@@ -52,7 +53,7 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
     def fused(*args: Any, out: Any = None, **kwargs: Any) -> Any:
         values, arrays, places = [*args, *kwargs.values()], [], []
         for place, value in enumerate(values):
-            if type(value) in libraries or (type(value) not in _NEVER_ARRAYS and _is_array(value, name)):
+            if type(value) is _NDARRAY or (type(value) not in _NEVER_ARRAYS and _is_array(value, name)):
                 arrays.append(value)
                 places.append(place)
                 values[place] = None
@@ -67,8 +68,19 @@ def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_array(value: Any, name: str) -> bool:
+    if type(value) in libraries:
+        return True
     with blame(name):
         return isinstance(value, Placeholder) or library_of(value) is not None or _is_convertible(value)
+
+
+def _is_traced_array(value: Any, name: str) -> bool:
+    import torch
+
+    return isinstance(value, torch.Tensor | np.ndarray)
+
+
+_is_array._torchdynamo_inline = _is_traced_array  # type: ignore[attr-defined]  # as for `dispatch.call`
 
 
 def _is_convertible(value: Any) -> bool:

@@ -137,7 +137,7 @@ def _operand(value: Any, dtype: DType | None) -> Step:
         return value.step
     if library_of(value):
         raise TypeError(CAPTURED)
-    numbers = np.array(value)
+    numbers = np.array(value := read.pinned(value))
     if numbers.dtype.kind not in "biufc" and not (numbers.ndim == 0 and isinstance(value, int | np.generic)):
         raise TypeError(f"{show(value)} is neither a number nor a list of numbers: {ALLOWED}")
     if dtype is None:

@@ -27,6 +27,7 @@ BuilderT = TypeVar("BuilderT", bound=Callable[..., Step])
 MAX_RANK = 64
 MAX_BYTES = 1 << 60  # of a result or any step on the way to it, so that no address overflows
 show = reprlib.repr
+_SYMBOLS = {"SymInt": int, "SymFloat": float}
 
 
 def operation(builder: BuilderT) -> BuilderT:
@@ -61,9 +62,22 @@ def is_sequence(value: Any) -> bool:
     )
 
 
+def index(value: Any) -> int:
+    """`operator.index`, except that a size that torch.compile left open stays open."""
+    return value if type(value).__name__ == "SymInt" else operator.index(value)
+
+
+def pinned(value: Any) -> Any:
+    """A number or nested lists of them, with any symbol replaced by its value, for which alone the call compiles."""
+    if type(value) in (list, tuple):
+        return type(value)(map(pinned, value))
+    number = _SYMBOLS.get(type(value).__name__)
+    return number(value) if number else value
+
+
 def integer(value: Any, name: str, least: int | None = None) -> int:
     try:
-        number = operator.index(value)
+        number = index(value)
     except TypeError:
         raise TypeError(f"{name} takes integers, not {show(value)}") from None
     if least is not None and number < least:
@@ -87,7 +101,7 @@ def per_axis(value: Any, name: str, rank: int, least: int) -> tuple[int, ...]:
 
 
 def axes(value: Any, name: str, rank: int, *, distinct: bool = True) -> tuple[int, ...]:
-    given = integers(value, name)
+    given: tuple[int, ...] = pinned(integers(value, name))
     if not all(-rank <= axis < rank for axis in given):
         raise np.exceptions.AxisError(f"{name} must lie between {-rank} and {rank - 1}, not {show(value)}")
     numbers = tuple([axis % rank for axis in given])
@@ -103,7 +117,7 @@ def choice(value: Any, name: str, options: Sequence[str]) -> str:
 
 
 def flag(value: Any, name: str) -> bool:
-    if not isinstance(value, int | np.bool_ | np.integer) or value not in (0, 1):
+    if not isinstance(value := pinned(value), int | np.bool_ | np.integer) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {show(value)}")
     return bool(value)
 
@@ -117,7 +131,7 @@ def border_for(border: Any, sizes: Sequence[int]) -> str:
 
 def fill_items(fill: Any, dtype: DType, channels: int | None, spatial_rank: int = 0) -> NDArray[Any]:
     """`fill` in `dtype`: a scalar, or one value for each of `channels`, followed by `spatial_rank` axes of length 1."""
-    if type(fill) is int and not fill:
+    if type(fill := pinned(fill)) is int and not fill:
         return np.zeros((), dtype)  # the one fill that every dtype has
     items = _exactly(
         fill.tolist() if hasattr(fill, "tolist") and not isinstance(fill, np.ndarray | np.generic) else fill, dtype

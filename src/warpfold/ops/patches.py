@@ -173,8 +173,8 @@ def _patches(cols: Step, shape: Geometry, groups: Any, is_last: bool) -> Step:
             f"cols {layout} has L = {positions}, but {math.prod(shape.positions)} positions were expected: "
             f"size, kernel_size, stride, padding and dilation give a grid of {shape.positions}"
         )
-    each, remainder = divmod(rows, math.prod(shape.kernel))
-    if remainder:
+    each = rows // math.prod(shape.kernel)
+    if rows % math.prod(shape.kernel):
         raise ValueError(
             f"cols {layout} has {rows} values a patch; it must be a multiple of kernel_size={shape.kernel}"
         )

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, SupportsIndex
 
-from einops import EinopsError, array_api
+import einops
+from einops._backends import AbstractBackend
 
 from warpfold.arrays.dispatch import call
 from warpfold.ops import arguments as read
@@ -28,20 +30,21 @@ def rearrange(x: ArrayT, pattern: str, /, *, out: ArrayT | None = None, **length
     return call(_rearrange, (x,), (pattern, lengths), out)  # type: ignore[no-any-return]
 
 
-class _Recorder:
-    """Just enough of an array and its namespace for einops."""
+class _Steps(AbstractBackend):
+    """Lets einops, which finds this class by itself, take a step for an array."""
 
-    def __init__(self, step: Step) -> None:
-        self.step, self.shape, self.ndim = step, step.shape, len(step.shape)
+    framework_name = "warpfold"
 
-    def __array_namespace__(self) -> type[_Recorder]:
-        return _Recorder
+    def is_appropriate_type(self, tensor: Any) -> bool:
+        return isinstance(tensor, Step)
 
-    def reshape(self, shape: Sequence[int]) -> _Recorder:
-        return _Recorder(build.reshape(self.step, shape))
+    def reshape(self, x: Step, shape: Sequence[int]) -> Step:
+        if math.prod(shape) != math.prod(x.shape):  # einops does not check symbolic sizes
+            raise einops.EinopsError(f"cannot regroup {x.shape} as {tuple(shape)}")
+        return build.reshape(x, shape)
 
-    def permute_dims(self, axes: Sequence[int]) -> _Recorder:
-        return _Recorder(build.permute(self.step, axes))
+    def transpose(self, x: Step, axes: Sequence[int]) -> Step:
+        return build.permute(x, axes)
 
 
 @operation
@@ -52,8 +55,8 @@ def _rearrange(x: Step, pattern: Any, lengths: dict[str, Any]) -> Step:
         raise ValueError(f"pattern must have one '->' and at most {MAX_PATTERN} characters, not {read.show(pattern)}")
     sizes = {name: read.integer(length, f"length {name}", 0) for name, length in lengths.items()}
     try:
-        return array_api.rearrange(_Recorder(x), _renamed(pattern), **{_renamed(k): n for k, n in sizes.items()}).step
-    except (EinopsError, ZeroDivisionError) as error:
+        return einops.rearrange(x, _renamed(pattern), **{_renamed(k): n for k, n in sizes.items()})
+    except (einops.EinopsError, ZeroDivisionError) as error:
         raise ValueError(
             f"pattern {pattern!r} with lengths {sizes} does not fit: {str(error).splitlines()[-1].strip()}"
         ) from None

@@ -26,7 +26,7 @@ _KINDS = {
 def dumps(recipe: Recipe) -> tuple[str, list[Any]]:
     """The text, and the symbolic integers that it leaves out. Equal recipes give equal text."""
     numbers = {step: k for k, step in enumerate(in_order([*recipe.inputs, *recipe.outputs]))}
-    symbols: list[Any] = []
+    symbols: dict[str, tuple[int, Any]] = {}  # by formula, since a symbol need not hash
 
     def encoded(value: Any) -> Any:
         if isinstance(value, Step):
@@ -35,13 +35,12 @@ def dumps(recipe: Recipe) -> tuple[str, list[Any]]:
             return {"dtype": value.name if value.isbuiltin == 2 else np.lib.format.dtype_to_descr(value)}
         if isinstance(value, np.ndarray):
             return {"items": [value.tobytes().hex(), value.dtype, value.shape]}
-        symbols.append(value)
-        return {"symbol": len(symbols) - 1}
+        return {"symbol": symbols.setdefault(str(value), (len(symbols), value))[0]}
 
     rows = [
         [type(step).__name__, *[getattr(step, field.name) for field in dataclasses.fields(step)]] for step in numbers
     ]
-    return json.dumps([rows, recipe], default=encoded, separators=(",", ":")), symbols
+    return json.dumps([rows, recipe], default=encoded, separators=(",", ":")), [value for _, value in symbols.values()]
 
 
 def loads(text: str, symbols: Sequence[Any] = ()) -> Recipe:

@@ -1,19 +1,25 @@
-"""PyTorch tensors."""
+"""Tensors as memory: what a launch needs to know of one, and how to make one."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch._C._dynamo import guards
+from torch._C._functorch import is_functorch_wrapped_tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.autograd import forward_ad
 
-from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan
+from warpfold.arrays.library import Array, EagerLibrary, Placement
 from warpfold.launch.executable import Gpu
 from warpfold.program.dtypes import DType, named
+from warpfold.program.index import row_major
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
-from warpfold.program.recipe import Recipe
 from warpfold.program.steps import Shape
 from warpfold.runtime import pages
 
@@ -35,41 +41,52 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return found
 
 
-class Torch(EagerLibrary):
-    precedence = 1
+def signature(x: Array) -> Hashable:
+    try:
+        pointer = x.data_ptr()
+        return (
+            x.shape,
+            x.stride(),
+            x.dtype,
+            x.device,
+            pointer % MAX_ALIGNMENT if pointer else None,
+            x.is_conj(),
+            x.is_neg(),
+            x.requires_grad and torch.is_grad_enabled(),
+            # More than -1 if forward mode, a dispatch mode or `torch.func` is listening.
+            forward_ad._current_level + _len_torch_dispatch_stack() + _are_functorch_transforms_active(),
+        )
+    except RuntimeError:  # no memory or no strides
+        if is_functorch_wrapped_tensor(x):
+            return x.shape, x.dtype
+        raise KeyError from None
 
-    def signature(self, x: Array) -> Hashable:
-        try:
-            alignment = x.is_cuda and x.data_ptr() % MAX_ALIGNMENT
-            return (
-                x.shape,
-                x.stride(),
-                x.dtype,
-                x.device,
-                alignment,
-                x.is_conj(),
-                x.is_neg(),
-                x.requires_grad and torch.is_grad_enabled(),
-            )
-        except RuntimeError:  # no strides or no memory: planning will say what kind of tensor this is
-            return object()
+
+def dispatches_itself(kind: Any) -> bool:
+    """Whether a class of tensors gives operators its own meaning, so that its memory, if any, is not its values."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+class Tensors(EagerLibrary):
+    signature = staticmethod(signature)
 
     def shape_and_dtype(self, x: Array) -> tuple[Shape, DType]:
         if x.layout != torch.strided or x.is_nested or x.is_quantized:
             raise TypeError("a sparse, nested or quantized tensor has no plain cells; pass a dense one")
+        if dispatches_itself(type(x)) and not isinstance(x, FakeTensor | FunctionalTensor):
+            raise TypeError(f"a {type(x).__name__} has no plain cells of its own; pass the tensor that it wraps")
+        if torch._C._is_tracing():
+            raise TypeError("torch.jit.trace cannot record this call; use torch.compile or torch.export")
         return tuple(x.shape), numpy_dtype(x.dtype)
-
-    def intercept(self, recipe: Recipe, arrays: Sequence[Array], out: Array | None) -> Plan | None:
-        if torch.is_grad_enabled() and any(getattr(x, "requires_grad", False) for x in (*arrays, out)):
-            raise TypeError(
-                "a tensor needs a gradient, which warpfold does not give yet; detach it or use torch.no_grad()"
-            )
-        return None
 
     def placement(self, x: Array) -> Placement:
         if x.device.type not in ("cpu", "cuda") or (x.is_cuda and torch.version.hip):
             raise TypeError(f"a tensor is on device {x.device}; move it to the CPU or an NVIDIA GPU")
         shape, dtype = self.shape_and_dtype(x)
+        if not torch._C._has_storage(x):
+            raise TypeError("a tensor has no memory, as under is_grads_batched= or vectorize=; use torch.func.vmap")
+        if x.numel() and not x.untyped_storage().nbytes():
+            raise TypeError("a tensor's memory was freed; pass one that holds its values")
         buffer = Buffer.strided(shape, [stride * dtype.itemsize for stride in x.stride()], dtype, x.data_ptr())
         pending = ("conjugate",) * x.is_conj() + ("negate",) * x.is_neg()
         return Placement(buffer, x.device.index if x.is_cuda else None, pending)
@@ -81,7 +98,7 @@ class Torch(EagerLibrary):
         return torch.Tensor.data_ptr
 
     def allocator(self, like: Array, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        allocate = partial(torch.empty, shape, dtype=torch_dtype(dtype), device=like.device)
+        allocate = _allocator(like.device, shape, torch_dtype(dtype))
         size = math.prod(shape) * dtype.itemsize
         if like.is_cuda or size < pages.HUGE_PAGES_FROM:
             return allocate
@@ -113,4 +130,9 @@ class Torch(EagerLibrary):
         torch.autograd.graph.increment_version(out)
 
 
-LIBRARY = Torch()
+def _allocator(device: torch.device, shape: Shape, dtype: torch.dtype) -> Callable[[], Array]:
+    """Where it can, as Inductor's code does: `torch.empty` spends most of its time reading its arguments."""
+    if device.type == "cuda" and torch.cuda.device_count() > 1:  # Inductor's way would use the current device
+        return partial(torch.empty, shape, dtype=dtype, device=device)
+    strides = row_major([max(size, 1) for size in shape])
+    return partial(getattr(guards, f"_empty_strided_{device.type}"), tuple(shape), strides, dtype)
