@@ -6,6 +6,7 @@ from pathlib import Path
 
 from benchmarks import chains
 from benchmarks.moves import permute, roll
+from benchmarks.training import compiled, train
 from benchmarks.warps import warp
 from benchmarks.windows import fold, unfold
 from benchmarks.workload import Case
@@ -61,6 +62,13 @@ CASES = {
     "chain-fold-scale": Case(
         chains.fold_scale, "float32", (8, 64, 56, 56), gpu=8, kernel=(3, 3), padding=1, to="float16"
     ),
+    "train-unfold": Case(train, "float32", (8, 64, 56, 56), gpu=8, core=unfold, kernel=(3, 3), padding=1),
+    "train-fold": Case(train, "float32", (8, 64, 56, 56), gpu=8, core=fold, kernel=(3, 3), padding=1),
+    "train-roll": Case(train, "float16", (32, 56, 56, 96), gpu=16, core=roll, shift=(-3, -3), axis=(1, 2)),
+    "train-warp": Case(train, "float32", (32, 3, 224, 224), gpu=16, core=warp),
+    "train-warp-matrix": Case(train, "float32", (32, 3, 224, 224), gpu=16, core=warp, constants_too=True),
+    "train-swin": Case(train, "float16", (32, 56, 56, 96), gpu=16, core=chains.swin, window=7, shift=3),
+    "train-compiled": Case(compiled, "float32", (8, 64, 56, 56), gpu=8, core=unfold, kernel=(3, 3), padding=1),
     "mid-permute-64k": Case(permute, "float32", (128, 128), axes=(1, 0)),
     "mid-permute-3m": Case(permute, "uint8", (720, 1280, 3), axes=(2, 0, 1)),
     "mid-roll-1m": Case(roll, "float32", (512, 512), shift=(256, 256), axis=(0, 1)),

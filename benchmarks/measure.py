@@ -65,6 +65,9 @@ def _measure(result, workload, settings):
 def _our_calls(result, workload, x):
     """warpfold's call for each array library and with `out=`. Notes the bytes moved and the schedule on the way."""
     tensors = _arguments(x, workload.constants)
+    if workload.model_bytes:
+        result.nbytes = workload.model_bytes
+        return {"PyTorch": Contender(partial(workload.function, *tensors))}
 
     def call_for(name):
         return partial(workload.function, *map(library(name).adopt, tensors), **workload.options)

@@ -22,4 +22,5 @@ def precompile(cases, device):
 
 def _compile(case, device):
     workload = case.build(device)
-    bind(workload.peers["torch.compile"], workload, workload.input.create(device)).call()
+    if peer := workload.peers.get("torch.compile"):
+        bind(peer, workload, workload.input.create(device)).call()

@@ -36,8 +36,8 @@ class Result:
 
     @property
     def share(self):
-        """Our speed with `out=`, as a share of the limit."""
-        return self.limit / self.ours["out="] if self.ours else None
+        """Our speed with `out=`, where there is one, as a share of the limit."""
+        return self.limit / self.ours.get("out=", self.allocating) if self.ours else None
 
     @property
     def rival(self):
@@ -53,7 +53,9 @@ class Result:
             return "BROKEN"
         if self.speedup is None:
             return "-"
-        if self.small:
+        if self.kind == "compiled":
+            met = self.speedup >= 1 / 1.1
+        elif self.small:
             met = self.speedup >= (1 / 1.5 if self.kind == "permute" and self.nbytes < TINY else 1)
         else:
             met = self.speedup >= 2 or (self.share >= 0.85 and self.speedup >= 1 / 1.03)

@@ -68,6 +68,7 @@ class Workload:
     constants: tuple[np.ndarray, ...] = ()
     tolerance: float = 0  # as a share of the largest value
     outliers: float = 0  # the share of cells that may miss the tolerance
+    model_bytes: int = 0  # moved by a `function` that is part of a PyTorch model, and so takes only tensors and no out=
 
 
 class Case:
@@ -85,12 +86,16 @@ class Case:
     def describe(self, device):
         x = self._input_on(device)
         options = self.options if x.layout == "dense" else {"layout": x.layout, **self.options}
-        factory = f"{self.factory.__module__.rpartition('.')[2]}.{self.factory.__name__}"
-        return f"Case({factory}, {x.dtype!r}, {x.shape}{''.join(f', {k}={v!r}' for k, v in options.items())})"
+        keywords = "".join(f", {name}={_spelled(value)}" for name, value in options.items())
+        return f"Case({_spelled(self.factory)}, {x.dtype!r}, {x.shape}{keywords})"
 
     def _input_on(self, device):
         first, *rest = self.input.shape
         return replace(self.input, shape=(first * self.gpu, *rest)) if device == "cuda" else self.input
+
+
+def _spelled(value):
+    return f"{value.__module__.rpartition('.')[2]}.{value.__name__}" if callable(value) else repr(value)
 
 
 def everywhere(function):

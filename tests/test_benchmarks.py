@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks import catalog, chains, moves, random_cases, report, startup, sweep, timing, warps, windows
+from benchmarks import catalog, chains, moves, random_cases, report, startup, sweep, timing, training, warps, windows
 from benchmarks.__main__ import main
 from benchmarks.measure import measure
 from benchmarks.results import Result
@@ -44,6 +44,19 @@ def test_peers_agree_with_warpfold(case):
     assert result.problems == {}
     assert set(result.ours) == {"NumPy", "PyTorch", "out="}
     assert len(result.peers) >= 2
+
+
+@pytest.mark.parametrize(
+    ("case", "nbytes"),
+    [
+        (Case(training.train, "float32", (1, 2, 4, 4), core=windows.unfold, kernel=(3, 3)), 832),
+        (Case(training.train, "float32", (2, 1, 8, 8), core=warps.warp, constants_too=True), 2048),
+        (Case(training.compiled, "float32", (8,), core=moves.roll, shift=(1,), axis=(0,)), 64),
+    ],
+)
+def test_workloads_in_a_model_agree_with_their_peer(case, nbytes):
+    result = measure("case", case, EAGER)
+    assert (result.problems, list(result.ours), len(result.peers), result.nbytes) == ({}, ["PyTorch"], 1, nbytes)
 
 
 def sabotaged(x, **changes):

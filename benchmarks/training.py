@@ -1,0 +1,44 @@
+"""Factories that put another factory's workload in a PyTorch model: with a backward pass, or inside torch.compile."""
+
+from dataclasses import replace
+from functools import partial
+
+import torch
+
+from benchmarks.workload import Peer
+
+
+def train(x, core, constants_too=False, **options):
+    """Forward and backward, against eager PyTorch. The result is its own cotangent; the input's gradient is checked."""
+    workload = core(x, **options)
+    peer = workload.peers["PyTorch"]
+
+    def step(forward, *tensors):
+        leaves = [tensor.detach().requires_grad_() for tensor in tensors[: None if constants_too else 1]]
+        result = forward(*leaves, *tensors[len(leaves) :])
+        return torch.autograd.grad(result, leaves, result.detach())[0]
+
+    def theirs(lib, *tensors):
+        return step(lambda *arrays: lib.dense(peer.function(lib, *arrays)), *tensors)
+
+    ours = partial(step, _forward(workload))
+    return _in_model(workload, ours, {"PyTorch": replace(peer, function=theirs)}, passes=2)
+
+
+def compiled(x, core, **options):
+    """A call inside torch.compile, against the same call outside it."""
+    workload = core(x, **options)
+    forward = _forward(workload)
+    torch.compiler.reset()  # workloads share code objects, and after eight variants of one it would run eagerly
+    peers = {"not compiled": Peer("PyTorch", lambda lib, *tensors: forward(*tensors))}
+    return _in_model(workload, torch.compile(forward, fullgraph=True, dynamic=False), peers, passes=1)
+
+
+def _forward(workload):
+    return lambda *tensors: workload.function(*tensors, **workload.options)
+
+
+def _in_model(workload, function, peers, passes):
+    x = torch.empty(workload.input.shape, dtype=getattr(torch, workload.input.dtype), device="meta")
+    nbytes = passes * (x.nbytes + _forward(workload)(x, *workload.constants).nbytes)
+    return replace(workload, function=function, options={}, peers=peers, model_bytes=nbytes)
