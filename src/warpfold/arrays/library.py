@@ -24,6 +24,8 @@ _ADAPTERS = {
     "torch.Tensor": "torch",
     "cupy.ndarray": "cupy",
     "dask.array.core.Array": "dask",
+    "jaxlib._jax.ArrayImpl": "jax",
+    "jax._src.core.Tracer": "jax",
 }
 _REFUSED = (
     "numpy.ma.MaskedArray",
