@@ -3,6 +3,7 @@
     python -m benchmarks [GLOB ...]      the named workloads ("hptt-*" only when asked for)
     python -m benchmarks.sweep           seeded random workloads, to find cliffs
     python -m benchmarks.startup         import, first-call and planning times
+    python -m benchmarks.jitted          calls inside jax.jit, beside eager ones
     python -m benchmarks.report *.json   docs/performance.md, from the others' --json files
 
 Every workload is a `Case`, and prints as the expression that builds it. To time one of your own:

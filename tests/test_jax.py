@@ -214,3 +214,8 @@ def test_the_persistent_cache_serves_another_process_and_exits_are_clean(tmp_pat
         command = [sys.executable, "-c", CACHED, *shifts]
         output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True, timeout=120)
         assert output.stdout.strip() == f"[4, 0, 1, 2, 3] [3, 4, 0, 1, 2] {hits}"
+
+
+def test_the_benchmark_runs(capsys):
+    pytest.importorskip("benchmarks.jitted").main(["small-warp", "--rounds", "1"])
+    assert capsys.readouterr().out.splitlines()[1].startswith("small-warp")
