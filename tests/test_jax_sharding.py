@@ -75,9 +75,15 @@ def test_gradients_of_a_sharded_batch(mesh, rng, matrix):
 
 def test_vmap_over_a_sharded_axis(mesh, rng):
     x = noise(rng, (4, 6, 5))
-    sharded, function = spread(mesh, x, "a", "b"), jax.jit(jax.vmap(lambda x: wf.roll(x, 2, 1)))
-    assert not communicates(function, sharded)
-    assert_same(np.asarray(function(sharded)), np.roll(x, 2, 2))
+    function = jax.jit(jax.vmap(lambda x: wf.roll(x, 2, 1)))
+    assert not communicates(function, spread(mesh, x, "a"))
+    assert_same(np.asarray(function(spread(mesh, x, "a", "b"))), np.roll(x, 2, 2))
+
+
+def test_the_compilation_cache_can_tell_sharded_recipes_apart(mesh):
+    x = spread(mesh, np.zeros((4, 6), np.float32), "a")
+    texts = [jax.jit(lambda x, shift=shift: wf.roll(x, shift, 1)).lower(x).as_text() for shift in (1, 2)]
+    assert len({re.sub(r'backend_config = "\d+"', "", text) for text in texts}) == 2  # less the process's addresses
 
 
 @pytest.mark.parametrize("check_vma", [True, False])

@@ -6,6 +6,7 @@ array's type, and automatic ones are settled by the compiler.
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jax
 from jax.experimental.custom_partitioning import custom_partitioning
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.interpreters import mlir
 from jax.sharding import NamedSharding, PartitionSpec
 
@@ -20,6 +22,7 @@ from warpfold.arrays.library import Array
 from warpfold.program.recipe import Recipe
 from warpfold.program.splitting import SeparateAxis, separate_axes, shard
 from warpfold.program.steps import Step
+from warpfold.program.text import dumps
 
 Bind = Callable[[Recipe, Sequence[Array]], list[Array]]
 
@@ -68,7 +71,14 @@ def by_compiler(bind: Bind, recipe: Recipe, context: Any) -> Callable[..., Any] 
     function: Any = custom_partitioning(lambda *arrays: tuple(bind(recipe, arrays)))
     rule, sizes = _rule(recipe, [x.shape for x in context.avals_in])
     function.def_partition(partition, sharding_rule=rule, **sizes)
-    return function  # type: ignore[no-any-return]
+    # The call names its partitioner only by an address, so the compilation cache must be told which recipe it is.
+    digest = hashlib.sha256(dumps(recipe)[0].encode()).hexdigest()
+
+    def labelled(*arrays: Array) -> Any:
+        with set_xla_metadata(warpfold_recipe=digest):
+            return function(*arrays)
+
+    return labelled
 
 
 class _Split(NamedTuple):
