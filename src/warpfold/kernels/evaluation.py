@@ -33,7 +33,8 @@ class Evaluator:
         cells = itertools.product(*[range(extent) for _, extent in unrolled])
         points = [Point({**origin.values, **dict(zip(names, cell))}) for cell in cells]
         if isinstance(body.value, Interpolation) and body.value.scattered:
-            return Scatterer(body.value, self.memory, self.arithmetic, self._values_in, points[0]).scatter(points)
+            Scatterer(body.value, self.memory, self.arithmetic, self._values_in, points[0]).scatter(points)
+            return
         vectors = self.vectors(body.value, points, ())
         width = 1 if body.across is None else unrolled[-1][1]
         for first in range(0, len(points), width):

@@ -109,7 +109,8 @@ class _Lowering:
         if not buffer.span:
             return
         if type(step) is Scatter:
-            return self._scatter(step, number)
+            self._scatter(step, number)
+            return
         if type(step) is Reshape and buffer.strides == ix.row_major(step.shape, step.dtype.itemsize):
             step = step.operands[0]  # the same bytes, with no division to undo
             buffer = Buffer.contiguous(step.shape, step.dtype)

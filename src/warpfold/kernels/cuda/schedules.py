@@ -51,10 +51,10 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
     *outer, inner = statement.vars
     target, size, terms = statement.target, read.format.size, read.address.terms
     tiling, most = Tiling(statement), _most_lanes(statement, read)
-    for channel in outer:
+    lanes = min(aligned_lanes(target, inner, buffers), most)
+    for channel in outer if lanes * target.format.size >= 4 else ():
         if terms.get(channel) == size and channel.extent <= MAX_STEP and terms.get(inner) == channel.extent * size:
-            if (lanes := min(aligned_lanes(target, inner, buffers), most)) * target.format.size >= 4:
-                return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(channel, MAX_STEP))
+            return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(channel, MAX_STEP))
     if outer and inner.extent <= MAX_STEP and target.format.size <= 2:
         lanes = min(
             aligned_lanes(read, outer[-1], buffers),

@@ -1,0 +1,115 @@
+"""Decides how each read and write of a tile is made: as one window of memory, as words, or a lane at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+
+from warpfold.kernels import template as t
+from warpfold.kernels.parameters import SMALL, Parameters
+from warpfold.kernels.schedule import SHARED, Loop
+from warpfold.kernels.structure import MAX_STEP, floor_power, run_along
+from warpfold.program.index import ZERO, Atom, Guard, Index, Var, border, constant
+from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
+from warpfold.program.values import Read
+
+
+class Masked(IntEnum):
+    """Whether a value is computed even where a guard around it fails, and whether lanes agree on that."""
+
+    NO = 0
+    WHOLE = 1
+    BY_LANE = 2
+
+
+class Accesses:
+    def __init__(
+        self, parameters: Parameters, buffers: Mapping[int, Buffer], loops: Sequence[Loop], *, gpu: bool
+    ) -> None:
+        """`buffers` are those that the kernel takes, in its order."""
+        self.parameters, self.buffers, self.gpu = parameters, buffers, gpu
+        self._positions = {number: k for k, number in enumerate(buffers)} | {SHARED: SHARED}
+        # What each loop's variable is a multiple of: in all tiles but the last, and in all.
+        self._steps: dict[Atom, int] = {loop.var: loop.step for loop in loops}
+        self._granules: dict[Atom, int] = {loop.var: math.gcd(loop.step, loop.var.hi) for loop in loops}
+
+    def by_lane(self, read: Read) -> t.Access:
+        size = read.format.size
+        align = size if read.buffer == SHARED else min(self._alignment(read.buffer, read.address), size)
+        return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, size), align)
+
+    def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
+        access, size, along = self.by_lane(read), read.format.size, run_along(read.address, lane)
+        if along is None or read.buffer == SHARED or along[1] % size or abs(along[1]) > MAX_STEP * size:
+            return access
+        start, stride, conditions = along
+        step, static = stride // size, self.parameters.static
+        # Unrolled copies that lie between the lanes, such as a pixel's channels, share one window.
+        phase = {var: c // size for var, c in start.terms.items() if var in static and 0 < c < stride and not c % size}
+        covered = 1 + sum([items * var.hi for var, items in phase.items()])
+        if covered > step or conditions:
+            phase, covered = {}, 1
+        lowest = start.const + min(stride, 0) * (lane.extent - 1)
+        start = Index(lowest, {atom: c for atom, c in start.terms.items() if atom not in phase})
+        items, buffer = lane.extent * abs(step) or 1, self.buffers[read.buffer]
+        fits, has_gaps = Guard(start, buffer.span - items * size + 1), covered < abs(step)
+        align, shifts = math.gcd(self._alignment(read.buffer, start), items * size), False
+        is_irregular = bool(conditions) or masked == Masked.BY_LANE
+        if fits.size < 1:
+            return access
+        if not self.gpu:
+            conditions += [fits] * bool(masked or has_gaps)  # what a failed guard or a gap covers is loaded too
+        elif step == 1 and lane.extent > 4 and (align < 4 or is_irregular) and buffer.alignment >= 4:
+            conditions.append(Guard(start, max(fits.size - 4, 0)))
+            align, shifts = 4, True
+        elif is_irregular or (has_gaps and not fits.always) or (step and align <= size):
+            return access
+        offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
+        form, tests = self.parameters.form(start, size), self.parameters.tests(conditions, size)
+        return access._replace(run=t.Run(form, step, items, offsets, tests, align, shifts))
+
+    def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
+        """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""
+        access, size, terms, static = self.by_lane(read), read.format.size, read.address.terms, self.parameters.static
+        near = {var: terms[var] for var in static if 0 < abs(terms.get(var, 0)) <= SMALL * size}
+        extent = size + sum([step * var.hi for var, step in near.items()])
+        first = read.address.substitute(dict.fromkeys(near, ZERO))
+        word = min(floor_power(2 * extent - 1), self._alignment(read.buffer, first) if self.gpu else MAX_ALIGNMENT)
+        if word <= size or any(step < 0 or step % size for step in near.values()):
+            return access._replace(word=size), ()
+        word = word if self.gpu else max(word, 4)
+        last = read.address.substitute({var: constant(var.hi * (terms.get(var, 0) > 0)) for var in (*static, *taps)})
+        overrun = -extent % word
+        room = [Guard(last, self.buffers[read.buffer].span - size - overrun + 1)] if overrun else []
+        return access._replace(word=word, align=word if self.gpu else 1), self.parameters.tests(room, size)
+
+    def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
+        """`across` is the unrolled variable that is contiguous in the target, if there is one."""
+        size, width = target.format.size, across.extent if across else 1
+        access, first = self.by_lane(target), target.address
+        if target.buffer == SHARED:
+            return access
+        if across:
+            first = first.substitute({across: ZERO})
+            access = access._replace(align=self._alignment(target.buffer, first))
+        along = run_along(first, lane)
+        if along is None or along[1] not in (width * size, -size) or (self.gpu and along[2]):
+            return access
+        start, stride, conditions = along
+        start += min(stride, 0) * (lane.extent - 1)
+        whole = width * size * lane.extent
+        align = math.gcd(self._alignment(target.buffer, start), whole)
+        # A loop's last tile, cut short, may be the only one out of alignment. Then it alone is stored by lanes.
+        usual = math.gcd(self._alignment(target.buffer, start, self._steps), whole)
+        if usual > align and not across:
+            align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
+        form, tests = self.parameters.form(start, size), self.parameters.tests(conditions)
+        return access._replace(run=t.Run(form, stride // size, width * lane.extent, (), tests, align))
+
+    def _alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:
+        """The power of two that every address is a multiple of. A CPU does not care, so its kernels do not differ."""
+        if not self.gpu:
+            return 1
+        steps = [coefficient * (granules or self._granules).get(atom, 1) for atom, coefficient in address.terms.items()]
+        return math.gcd(self.buffers[buffer].alignment, address.const, *steps)
