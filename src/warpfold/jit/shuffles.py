@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from warpfold.jit.value import BOOL, I8, Value, bits_in, vector, where
+from warpfold.jit.value import BOOL, I8, I32, Value, bits_in, where
 
 _BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
 
@@ -51,17 +51,24 @@ def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
     return _cut([concatenate(vectors)], lanes)
 
 
-def blend(bits: Value, value: Value, other: Value, lanes: int) -> Value:
-    """`value` in each lane whose bit is set, else `other`."""
-    return where(bits.view(BOOL).pick(range(lanes)), value, other)
+def blend(mask: Value, value: Value, other: Value, lanes: int) -> Value:
+    """`value` where `mask` is set, else `other`. The mask has a bit a lane, or is a vector whose signs are the bits."""
+    return where(mask < 0 if mask.lanes else mask.view(BOOL).pick(range(lanes)), value, other)
 
 
 def permute_bytes(value: Value, picks: Value, lanes: int) -> Value:
-    """The bytes of `value` that the bytes of `picks` name. Needs `Target.permutes_bytes`."""
-    count = lanes * bits_in(value.element) // 8
-    operands = value.view(I8), picks.view(I8)
-    return value.code.intrinsic(f"x86.avx512.permvar.qi.{8 * count}", *operands, result=vector(I8, count)).view(
-        value.element
+    """The bytes of `value` that the bytes of `picks` name, up to `Target.permute_width` of them."""
+    code, count = value.code, lanes * bits_in(value.element) // 8
+    operands = [each.view(I8).pick([min(k, count - 1) for k in range(max(count, 16))]) for each in (value, picks)]
+    if count == 32 and bits_in(value.element) >= 32:
+        name, operands = "avx2.permd", [value.view(I32), picks.view(I32) >> 2]
+    else:
+        name = "ssse3.pshuf.b.128" if count <= 16 else f"avx512.permvar.qi.{8 * count}"
+    return (
+        code.intrinsic(f"x86.{name}", *operands, result=operands[0].ir.type)
+        .view(I8)
+        .pick(range(count))
+        .view(value.element)
     )
 
 

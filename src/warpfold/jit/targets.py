@@ -29,6 +29,12 @@ class Target(NamedTuple):
     converts_half: bool  # whether float16 conversions are instructions; LLVM would call a missing helper
     permutes_bytes: bool = False  # whether one instruction picks any bytes of 64-byte vectors
 
+    def permute_width(self, size: int) -> int:
+        """The bytes among which one instruction picks items of `size` bytes at will; 0 if none does."""
+        if self.permutes_bytes or self.vector_bytes < 32:
+            return 64 * self.permutes_bytes
+        return 32 if size >= 4 else 16
+
     @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
@@ -69,7 +75,7 @@ def named_cpu(triple: str, name: str, features: str = "") -> Target:
 def cuda(capability: int) -> Target:
     """An NVIDIA GPU of compute capability major · 10 + minor."""
     architecture = max((known for known in _PTX_ARCHITECTURES if known <= capability), default=capability)
-    return Target("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx78", 16, True)
+    return Target("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx81", 16, True)
 
 
 def machine(target: Target) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
-from warpfold.program.index import ZERO, Index, Nested, Substitution, Var, term, unflatten
+from warpfold.program.index import ZERO, Guard, Index, Nested, Substitution, Var, border, term, unflatten
 from warpfold.program.values import Read, Sample, Sum, Value
 
 
@@ -80,6 +80,34 @@ def simplify(statement: Statement) -> Statement:
         variables = [part for var in statement.vars for part in splits.get(var, (var,))]
         replacements: Substitution = {var: Index(0, {a: b.extent, b: 1}) for var, (a, b) in splits.items()}
         statement = statement.replace(replacements, variables)
+
+
+def absorbed(statement: Statement, vector_bytes: int) -> Statement:
+    """Take a last axis that fills no vectors into the wraps and guards of the long axis before it, to join the two.
+
+    3 · wrap(x + s, W) + c is wrap(3x + c + 3s, 3W). Without this, rolling an RGB image copies rows of three bytes.
+    """
+    if len(statement.vars) < 2:
+        return statement
+    x, channel = statement.vars[-2:]
+    count = channel.extent
+    if x.extent < 16 or count * statement.target.format.size % vector_bytes == 0 or count > vector_bytes:
+        return statement
+
+    def into_wrap(index: Index) -> Index:
+        step = index.terms.get(channel, 0)
+        for atom, coefficient in index.terms.items():
+            if type(atom) is Nested and atom.mode == "wrap" and x in atom.vars and coefficient == step * count:
+                joined = border(atom.index * count + term(channel), atom.size * count, "wrap")
+                return index - Index(0, {atom: coefficient, channel: step}) + joined * step
+        return index
+
+    def into_guard(guard: Guard) -> Guard:
+        return Guard(guard.position * count + term(channel), guard.size * count) if x in guard.position.vars else guard
+
+    changed = statement._replace(value=values.rebuild(statement.value, into_wrap, into_guard))
+    merged = _merge_adjacent(changed, changed.expressions()[0])
+    return statement if channel in merged.vars else merged
 
 
 def _splits(atoms: Iterable[Nested], splittable: set[Var]) -> dict[Var, tuple[Var, Var]]:

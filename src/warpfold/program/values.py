@@ -135,19 +135,27 @@ def substitute(value: Value, replacements: Substitution) -> Value:
     return rebuild(value, lambda index: index.substitute(replacements))
 
 
-def rebuild(value: Value, change: Callable[[Index], Index]) -> Value:
-    """`value` with each of its indices changed."""
+def rebuild(
+    value: Value, change: Callable[[Index], Index], change_guard: Callable[[Guard], Guard] | None = None
+) -> Value:
+    """`value` with each of its indices changed; those of guards by `change_guard`, if it is given."""
     if type(value) is Read:
         return Read(value.buffer, change(value.address), value.format)
     if type(value) is Position:
         return Position(change(value.position))
     if type(value) is Apply:
-        return Apply(value.operation, tuple([rebuild(part, change) for part in value.operands]), value.format)
+        return Apply(
+            value.operation, tuple([rebuild(part, change, change_guard) for part in value.operands]), value.format
+        )
     if type(value) is Where:
-        guards = [Guard(change(position), size) for position, size in value.guards]
-        return where(guards, rebuild(value.value, change), rebuild(value.other, change))
+        guards = [
+            change_guard(each) if change_guard else Guard(change(each.position), each.size) for each in value.guards
+        ]
+        return where(guards, rebuild(value.value, change, change_guard), rebuild(value.other, change, change_guard))
     if type(value) is Sum:
-        return Sum(value.tap, value.limit and change(value.limit), rebuild(value.value, change), value.format)
+        return Sum(
+            value.tap, value.limit and change(value.limit), rebuild(value.value, change, change_guard), value.format
+        )
     if type(value) is Sample:
         return value._replace(
             axes=tuple([axis._replace(position=change(axis.position)) for axis in value.axes]),

@@ -20,9 +20,9 @@ def driver() -> Any:
     try:
         (status,) = bindings.cuInit(0)
     except Exception as error:  # the bindings' own type for a missing library differs between releases
-        raise RuntimeError("warpfold found no NVIDIA driver (libcuda): install release 520 or later") from error
+        raise RuntimeError("warpfold found no NVIDIA driver (libcuda): install release 530 or later") from error
     if status:
-        raise RuntimeError(f"warpfold could not start the NVIDIA driver ({status.name}): install release 520 or later")
+        raise RuntimeError(f"warpfold could not start the NVIDIA driver ({status.name}): install release 530 or later")
     return bindings
 
 

@@ -23,7 +23,7 @@ from warpfold.kernels.structure import (
 )
 from warpfold.kernels.template import BLOCK_WIDTH
 from warpfold.program.index import Index, Var, border, term
-from warpfold.program.statement import Statement
+from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read, Sample
 
 UNROLL = 4  # vectors in one iteration, where they share index work
@@ -33,7 +33,7 @@ SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
 def schedule(statement: Statement, target: Target) -> Schedule:
     if sample := statement.sample:
         return (_scatter if sample.scattered else _sample)(statement, sample, target.vector_bytes)
-    statement = widened(statement)
+    statement = widened(absorbed(statement, target.vector_bytes))
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     read, inner, lanes = main_read(statement), statement.vars[-1], target.vector_bytes // widest_item(statement)
@@ -49,10 +49,8 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     is_ragged = (
         not is_row or inner.extent < lanes or (any(inner in knot for knot in knots(statement)) and not statement.sums)
     )
-    if is_ragged and target.permutes_bytes:
-        for fewer in (lanes, lanes // 2):
-            if fewer >= 8 and (table := shuffled(statement, fewer)):
-                return _shuffle(table)
+    if is_ragged and (table := shuffled(statement, target)):
+        return _shuffle(table)
     if is_row:
         return _rows(statement, read, lanes)
     tiling = Tiling(statement)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.tables import MAX_CELLS, MAX_OFFSET, Table
 from warpfold.kernels.schedule import Tiling
 from warpfold.kernels.structure import contiguous_group
@@ -42,8 +43,15 @@ class _Unsuited(Exception):
     pass
 
 
-def shuffled(statement: Statement, lanes: int) -> Shuffled | None:
+def shuffled(statement: Statement, target: Target) -> Shuffled | None:
     """None if the statement has no small block whose pattern repeats, or one that takes too many windows."""
+    sizes = {part.format.size for part in values.walk(statement.value)}
+    most = min([target.permute_width(size) // size for size in sizes])
+    tables = (_shuffled(statement, lanes, target.vector_bytes == 64) for lanes in (most, most // 2) if lanes >= 8)
+    return next(filter(None, tables), None)
+
+
+def _shuffled(statement: Statement, lanes: int, has_bit_masks: bool) -> Shuffled | None:
     *outer, last = statement.vars
     if statement.target.address.terms.get(last) != statement.target.format.size:
         return None
@@ -73,7 +81,7 @@ def shuffled(statement: Statement, lanes: int) -> Shuffled | None:
     if cells < lanes or cells * _volume(others) > MAX_CELLS:
         return None
     try:
-        return _Block(tiling, others, run, classes, lanes).build()
+        return _Block(tiling, others, run, classes, lanes, has_bit_masks).build()
     except _Unsuited:
         return None
 
@@ -96,7 +104,13 @@ class _Block:
     """A row of the table serves one vector. Arrays here have a row for each vector and a column for each lane."""
 
     def __init__(
-        self, tiling: Tiling, others: Sequence[Var], run: Sequence[Var], classes: Sequence[Var], lanes: int
+        self,
+        tiling: Tiling,
+        others: Sequence[Var],
+        run: Sequence[Var],
+        classes: Sequence[Var],
+        lanes: int,
+        has_bit_masks: bool,
     ) -> None:
         self.tiling, self.classes, self.inner = tiling, classes, frozenset([*others, *run])
         cells, repeats = _volume(run), _volume(others)
@@ -106,7 +120,7 @@ class _Block:
         coordinates = np.unravel_index(places, [var.extent for var in (*others, *run)])
         self.coordinates: dict[Atom, Any] = dict(zip((*others, *run), coordinates))
         self.vector, self.lane = Var(len(places)), Var(lanes)
-        self.table = Table()
+        self.table, self.has_bit_masks = Table(), has_bit_masks
         self.windows = 0
 
     def build(self) -> Shuffled:
@@ -210,7 +224,10 @@ class _Block:
         return np.broadcast_to(inner.evaluate(self.coordinates), self.shape), outer
 
     def blend(self, mask: NDArray[np.bool_], value: Value, other: Value) -> Value:
-        bits = self.table.read(np.packbits(mask, axis=1, bitorder="little"), self.vector)
+        if self.has_bit_masks:
+            bits = self.table.read(np.packbits(mask, axis=1, bitorder="little"), self.vector)
+        else:
+            bits = self.table.read(np.repeat(mask * np.uint8(255), value.format.size, axis=1), self.vector, self.lane)
         return Apply("blend", (bits, value, other), value.format)
 
 

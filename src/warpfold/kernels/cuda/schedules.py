@@ -21,7 +21,7 @@ from warpfold.kernels.structure import (
 )
 from warpfold.program.index import Index, Var, term
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
-from warpfold.program.statement import Statement
+from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read, Sample
 
 WARP = 32
@@ -31,7 +31,7 @@ THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of me
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
         return _sample(statement, sample, buffers)
-    statement = widened(statement)
+    statement = widened(absorbed(statement, MAX_ALIGNMENT))
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     read = main_read(statement)
