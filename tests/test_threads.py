@@ -1,28 +1,22 @@
 """The thread pool, calls from many threads, and forks."""
 
 import concurrent.futures
-import multiprocessing
 import os
-import subprocess
-import sys
 import threading
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 import warpfold as wf
 from tests import generate
 from tests.compare import assert_same
-from tests.samples import ONE_OF_EACH, each_sample
+from tests.processes import HANG, in_new_process, large_batch, prepared, run_all, run_in_a_fork
+from tests.samples import each_sample
+from warpfold.arrays import eager
+from warpfold.runtime import threads
 
 pytestmark = pytest.mark.backends("numpy")
-
-HANG = 60  # Seconds after which a process is taken to be stuck. No test measures speed.
-LARGE = 4_000_000  # Bytes of input: small calls run on the calling thread alone.
-
-
-def large_batch(sample):
-    return LARGE // (np.prod(sample.shape[1:]) * np.dtype(sample.dtype).itemsize) | 1
 
 
 @pytest.fixture
@@ -30,16 +24,6 @@ def restore_threads():
     before = wf.get_num_threads()
     yield
     wf.set_num_threads(before)
-
-
-def in_new_process(function, **variables):
-    """Runs a function of this module in a fresh interpreter, where a hang or a crash cannot take pytest with it."""
-    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
-    environment |= {"PYTHONPATH": os.pathsep.join(sys.path), **variables}
-    command = [sys.executable, "-c", f"from {__name__} import {function.__name__} as main; main()"]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=3 * HANG)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
 
 
 @pytest.mark.usefixtures("restore_threads")
@@ -101,18 +85,33 @@ def test_thread_count_follows_affinity():
         os.sched_setaffinity(0, allowed)
 
 
-def prepared(name, seed=0):
-    """A check of one operation. The reference runs now, since NumPy's lazy imports and BLAS can hang in a fork."""
-    sample = ONE_OF_EACH[name]
-    x = sample.input(np.random.default_rng(seed))
-    # Repeating a small input makes the call large enough for the pool, and keeps the reference cheap.
-    x, expected = (np.concatenate([a] * (large_batch(sample) // len(x))) for a in (x, sample.expected(x)))
-    return lambda: assert_same(sample.call(x), expected)
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({"cpu.max": "250000 100000"}, 3),
+        ({"cpu.max": "max 100000"}, threads.MAX_THREADS),
+        ({"cpu/cpu.cfs_quota_us": "50000", "cpu/cpu.cfs_period_us": "100000"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, threads.MAX_THREADS),
+        ({"job/cpu.max": "200000 100000", "job/step/cpu.max": "max 100000", "other/cpu.max": "1 100000"}, 2),
+        ({"cpu/job/step/cpu.cfs_quota_us": "400000", "cpu/job/step/cpu.cfs_period_us": "100000"}, 4),
+        ({}, threads.MAX_THREADS),
+    ],
+)
+def test_the_quota_is_the_least_of_the_process_s_cgroups(tmp_path, files, cpus):
+    for name, content in {"membership": "1:cpu,cpuacct:/job/step\n0::/job/step", **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content + "\n")
+    assert threads.container_quota(tmp_path, tmp_path / "membership") == cpus
 
 
-def run_all(checks):
-    for check in checks:
-        check()
+def test_two_threads_plan_one_call_in_place(monkeypatch):
+    """Both are held inside the planner, so each finds the plans for the temporary missing."""
+    together, plan, arrays = threading.Barrier(2, timeout=HANG), eager.plan, [np.arange(977), np.arange(977)]
+    wf.roll(arrays[0], 5, out=arrays[1].copy())
+    monkeypatch.setattr(eager, "plan", lambda *args: (plan(*args), args[2] is None and together.wait())[0])
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda x: wf.roll(x, 5, out=x), arrays))
+    assert_same(np.stack(arrays), np.roll([np.arange(977)] * 2, 5, 1))
 
 
 def call_from_many_threads():
@@ -131,14 +130,6 @@ def test_many_threads_from_a_cold_cache(tmp_path):
     assert in_new_process(call_from_many_threads, WARPFOLD_CACHE_DIR=str(tmp_path), WARPFOLD_NUM_THREADS="3") == ["8"]
 
 
-def run_in_a_fork(*checks):
-    child = multiprocessing.get_context("fork").Process(target=run_all, args=(checks,))
-    child.start()
-    child.join(HANG)
-    print(child.exitcode, flush=True)  # None if it hangs.
-    child.kill()
-
-
 def fork_after_use():
     permute, roll = prepared("permute"), prepared("roll")
     permute()
@@ -155,19 +146,36 @@ def fork_while_another_thread_compiles():
         compiling.result()
 
 
+def fork_while_another_library_is_inside_llvm():
+    roll, inside, forked = prepared("roll"), threading.Event(), threading.Event()
+
+    def linger():
+        if threading.current_thread().name == "other":
+            inside.set()
+            forked.wait(0.5)  # The fork must wait for this thread, so this times out.
+
+    llvm.ffi.register_lock_callback(linger, lambda: None)
+    threading.Thread(target=llvm.get_process_triple, name="other").start()
+    inside.wait(HANG)
+    run_in_a_fork(roll)
+    forked.set()
+
+
+def fork_during_a_call():
+    permute, stop = prepared("permute"), threading.Event()
+    permute()
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        calling = pool.submit(run_all, (permute for _ in iter(stop.is_set, True)))
+        for _ in range(5):
+            run_in_a_fork(permute)
+        stop.set()
+        calling.result()
+
+
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork on this platform")
-@pytest.mark.parametrize("scenario", [fork_after_use, fork_while_another_thread_compiles])
+@pytest.mark.parametrize(
+    "scenario",
+    [fork_after_use, fork_while_another_thread_compiles, fork_while_another_library_is_inside_llvm, fork_during_a_call],
+)
 def test_a_forked_child_finishes(scenario, tmp_path):
     assert set(in_new_process(scenario, WARPFOLD_CACHE_DIR=str(tmp_path), WARPFOLD_NUM_THREADS="3")) == {"0"}
-
-
-def print_cache_info():
-    prepared("roll")()
-    print(wf.cache_info().compiled, wf.cache_info().loaded)
-
-
-def test_a_second_process_loads_what_the_first_compiled(tmp_path):
-    assert in_new_process(print_cache_info, WARPFOLD_CACHE_DIR=str(tmp_path))[1] == "0"
-    compiled, loaded = map(int, in_new_process(print_cache_info, WARPFOLD_CACHE_DIR=str(tmp_path)))
-    assert compiled == 0
-    assert loaded > 0

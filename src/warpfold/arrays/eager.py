@@ -100,7 +100,7 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         for k, place in enumerate(call.places)
         if k not in call.uploads
     ]
-    detour: list[Plan] = []
+    detour: dict[str, Plan] = {}  # by name, since several threads may be making them at once
 
     def run_into(arrays: Sequence[Array], out: Array | None) -> Any:
         if not library.is_writable(out):
@@ -116,12 +116,12 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         return out
 
     def run_through_temporary(arrays: Sequence[Array], out: Array | None) -> Any:
-        if not detour:
-            detour.append(plan(recipe, arrays, None))
-        temporary = detour[0](arrays, None)
-        if len(detour) == 1:
-            detour.append(plan(identity(recipe.outputs[0]), [temporary], out))
-        return detour[1]([temporary], out)
+        if "compute" not in detour:
+            detour["compute"] = plan(recipe, arrays, None)
+        temporary = detour["compute"](arrays, None)
+        if "copy" not in detour:
+            detour["copy"] = plan(identity(recipe.outputs[0]), [temporary], out)
+        return detour["copy"]([temporary], out)
 
     return run_into
 

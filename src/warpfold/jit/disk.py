@@ -12,6 +12,7 @@ import platformdirs
 
 MAX_BYTES = 128 << 20
 _SUFFIX = ".kernel"
+_FAILURES = OSError, RuntimeError  # the second for a user with no home folder
 
 
 def entry_name(description: str) -> str:
@@ -22,18 +23,18 @@ def entry_name(description: str) -> str:
 def read(name: str) -> bytes | None:
     try:
         # Non-blocking, so that a pipe in the entry's place cannot hang the caller.
-        with open(os.open(_folder() / (name + _SUFFIX), os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        with open(_folder() / (name + _SUFFIX), "rb", opener=lambda path, _: os.open(path, os.O_NONBLOCK)) as file:
             status = os.fstat(file.fileno())
             if status.st_uid != os.getuid() or status.st_mode & 0o022:
                 return None  # someone else could have written this, and it is about to be executed
-            content = file.read(status.st_size)
-    except OSError:
+            content = file.read(min(status.st_size, MAX_BYTES))
+    except _FAILURES:
         return None
     return content[32:] if content and content[:32] == _checksum(name, content[32:]) else None
 
 
 def write(name: str, code: bytes) -> None:
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_FAILURES):
         folder = _folder()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(_SUFFIX, dir=folder)
@@ -68,6 +69,8 @@ def _checksum(name: str, code: bytes) -> bytes:
 @cache
 def _fingerprint() -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    sources = sorted(filter(Path.is_file, Path(__file__).parents[1].rglob("*.py")))
+    for path in sources:
         digest.update(path.read_bytes())
-    return digest.digest()
+    # In a zipped or frozen application nothing tells releases apart, so no other process's code is trusted.
+    return digest.digest() if sources else os.urandom(32)

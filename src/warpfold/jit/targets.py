@@ -16,7 +16,9 @@ from warpfold.jit.value import F16, F32, I8, I16, POINTER, vector
 
 # Held during all work with LLVM, so that a child process never inherits it half done.
 lock = threading.RLock()
-os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+# llvmlite's own lock is also held by its other users, such as Numba. Handlers run last to first, so ours comes first.
+for _held in (getattr(llvm.ffi.lib._lock, "_lock", lock), lock):
+    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 _PTX_ARCHITECTURES = (75, 80, 86, 89, 90)  # the driver builds for anything newer from the last of these
 
@@ -75,13 +77,15 @@ def named_cpu(triple: str, name: str, features: str = "") -> Target:
 def cuda(capability: int) -> Target:
     """An NVIDIA GPU of compute capability major · 10 + minor."""
     architecture = max((known for known in _PTX_ARCHITECTURES if known <= capability), default=capability)
-    return Target("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx81", 16, True)
+    return Target("nvptx64-nvidia-cuda", f"sm_{architecture}", "+ptx81", 16, True)  # 8.1 takes arguments past 4 KB
 
 
 def machine(target: Target) -> Any:
     _initialize()
     family = llvm.Target.from_triple(target.triple)
-    return family.create_target_machine(target.cpu, target.features, opt=2, reloc="pic", codemodel="small", jit=True)
+    # Large arrays can come between a kernel and its constants, and LLVM aborts if a 32-bit offset does not reach.
+    reloc = "static" if target.triple.startswith("x86") else "default"
+    return family.create_target_machine(target.cpu, target.features, 2, reloc, codemodel="jitdefault", jit=True)
 
 
 def assembly(module: Any, target: Target) -> str:
@@ -112,5 +116,8 @@ def _optimized(module: Any, backend: Any) -> Any:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # kernels do all three
     passes = llvm.create_pass_builder(backend, tuning)
-    passes.getModulePassManager().run(parsed, passes)
+    manager = passes.getModulePassManager()
+    manager.run(parsed, passes)
+    llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)  # llvmlite forgets to, at 80 KB a kernel
+    manager.detach()
     return parsed

@@ -18,7 +18,7 @@ from warpfold.runtime.cuda import Device
 
 # Takes a stream and every buffer of the program: an address on the GPU, or the bytes of an inline one.
 Launch = Callable[[int, Sequence[Any]], None]
-_INLINE_BYTES = 2048  # of a kernel's 4 KB argument
+_INLINE_BYTES = 2048  # of a kernel's argument, which is copied at each launch
 _functions: dict[Hashable, Any] = {}
 
 

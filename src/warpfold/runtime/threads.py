@@ -1,5 +1,6 @@
 """How many threads a call may use."""
 
+import contextlib
 import math
 import operator
 import os
@@ -8,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 MAX_THREADS = 256
+_QUOTA_V1 = "cpu.cfs_quota_us", "cpu.cfs_period_us"
 _chosen: int | None = None
 
 
@@ -50,16 +52,19 @@ def _default() -> int:
     return min(cpus, container_quota(), MAX_THREADS)
 
 
-def container_quota(root: Path = Path("/sys/fs/cgroup")) -> int:
-    """The CPUs that the container may keep busy, under either version of cgroups."""
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = (int(word) for file in files for word in (root / file).read_text().split())
-        except (OSError, ValueError):  # no such file, or no limit
-            continue
-        if quota > 0:
-            return math.ceil(quota / period)
-    return MAX_THREADS
+def container_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")) -> int:
+    """The CPUs that this process's cgroups, and those above them, may keep busy, under either version of cgroups."""
+    groups, cpus = {Path()}, MAX_THREADS
+    with contextlib.suppress(OSError, ValueError):
+        for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
+            if {"", "cpu"} & set(controllers.split(",")):
+                groups |= {own := Path(path.lstrip("/")), *own.parents}
+    for group in groups:
+        for files in ([root / group / "cpu.max"], [root / "cpu" / group / name for name in _QUOTA_V1]):
+            with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
+                quota, period = (int(word) for file in files for word in file.read_text().split())
+                cpus = min(cpus, math.ceil(quota / period)) if quota > 0 else cpus
+    return cpus
 
 
 os.register_at_fork(after_in_child=_default.cache_clear)  # a child may be given other CPUs
