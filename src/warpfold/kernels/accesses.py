@@ -40,9 +40,17 @@ class Accesses:
         return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, size), align)
 
     def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
-        access, size, along = self.by_lane(read), read.format.size, run_along(read.address, lane)
+        return self._with_run(read, self._window(read, lane, masked))
+
+    def _with_run(self, read: Read, run: t.Run | None) -> t.Access:
+        if run is None or run.conditions:
+            return self.by_lane(read)._replace(run=run)
+        return t.Access(self._positions[read.buffer], read.format.size, run.start, run.align, run)
+
+    def _window(self, read: Read, lane: Var, masked: Masked) -> t.Run | None:
+        size, along = read.format.size, run_along(read.address, lane)
         if along is None or read.buffer == SHARED or along[1] % size or abs(along[1]) > MAX_STEP * size:
-            return access
+            return None
         start, stride, conditions = along
         step, static = stride // size, self.parameters.static
         # Unrolled copies that lie between the lanes, such as a pixel's channels, share one window.
@@ -57,17 +65,17 @@ class Accesses:
         align, shifts = math.gcd(self._alignment(read.buffer, start), items * size), False
         is_irregular = bool(conditions) or masked == Masked.BY_LANE
         if fits.size < 1:
-            return access
+            return None
         if not self.gpu:
             conditions += [fits] * bool(masked or has_gaps)  # what a failed guard or a gap covers is loaded too
         elif step == 1 and lane.extent > 4 and (align < 4 or is_irregular) and buffer.alignment >= 4:
             conditions.append(Guard(start, max(fits.size - 4, 0)))
             align, shifts = 4, True
         elif is_irregular or (has_gaps and not fits.always) or (step and align <= size):
-            return access
+            return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
         form, tests = self.parameters.form(start, size), self.parameters.tests(conditions, size)
-        return access._replace(run=t.Run(form, step, items, offsets, tests, align, shifts))
+        return t.Run(form, step, items, offsets, tests, align, shifts)
 
     def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
         """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""

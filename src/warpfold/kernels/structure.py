@@ -115,8 +115,10 @@ def aligned_lanes(read: Read, var: Var, buffers: Sequence[Buffer]) -> int:
 
 def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | None:
     """`address` as (its value in lane 0, bytes between lanes, the conditions for that), if lanes are evenly spaced."""
-    if lane not in address.vars:
-        return address, 0, []
+    if all(type(atom) is not Nested or lane not in atom.vars for atom in address.terms):
+        terms = dict(address.terms)
+        stride = terms.pop(lane, 0)
+        return Index(address.const, terms), stride, []
     conditions: list[Guard] = []
     within, start = separate(address, frozenset((lane,)), conditions)
     if any(atom is not lane for atom in within.terms) or any(condition.never for condition in conditions):
