@@ -22,6 +22,7 @@ def train(x, core, constants_too=False, **options):
         return step(lambda *arrays: lib.dense(peer.function(lib, *arrays)), *tensors)
 
     ours = partial(step, _forward(workload))
+    workload = replace(workload, tolerance=max(workload.tolerance, 1e-5))  # the adjoint of a move may be a sum
     return _in_model(workload, ours, {"PyTorch": replace(peer, function=theirs)}, passes=2)
 
 

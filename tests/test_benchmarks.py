@@ -19,6 +19,7 @@ EAGER = Settings(peers="eager", rounds=1)
 def hurry(monkeypatch):
     monkeypatch.setattr(timing, "PAUSE", 0)
     monkeypatch.setattr(timing, "BURST", 0)
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # finding out takes half a minute
     monkeypatch.setattr("benchmarks.runner.match_threads", lambda: None)  # other tests share this process
 
 

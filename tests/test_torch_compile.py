@@ -16,8 +16,9 @@ from tests.torch_cases import CASES, MATRICES, case, loss, needs_gpu, noise, on_
 
 
 @pytest.fixture(autouse=True)
-def forget_graphs():
+def fresh_compiler(monkeypatch):
     torch.compiler.reset()
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # finding out takes half a minute
 
 
 def compiled(function, backend="aot_eager", **options):
@@ -89,9 +90,9 @@ def test_a_size_that_does_not_divide_is_refused_by_a_dynamic_graph():
 
 
 @on_each_device
-def test_inductor_between_other_operations(device):
-    def step(x, matrix):
-        return warp(x.cos().mT, matrix).exp()
+def test_inductor(device):
+    def step(x, matrix):  # only views around the calls, so that no C++ compiler is needed
+        return wf.roll(warp(x.mT, matrix)[:, :, 1:], 1)
 
     assert_same_training(compiled(step, "inductor"), step, *case("warp", device)[1])
 
@@ -148,11 +149,11 @@ class TestCudaGraphs:
 
     @pytest.mark.parametrize("place", ["cpu", "cuda"])
     def test_replays_read_the_new_matrix(self, place):
-        function = compiled(lambda x, m: warp(x.cos(), m).exp(), "inductor", mode="reduce-overhead")
+        function = compiled(lambda x, m: warp(wf.flip(x), m), "inductor", mode="reduce-overhead")
         x = noise(2, 1, 4, 5, device="cuda")
         for k in range(5):
             matrix = torch.tensor(MATRICES, device=place) + k / 10
-            assert_close(function(x, matrix), warp(x.cos(), matrix).exp())
+            assert_close(function(x, matrix), warp(wf.flip(x), matrix))
 
     def test_a_training_step_is_captured(self):
         function, inputs = case("warp", "cuda")

@@ -83,6 +83,14 @@ def test_sixteen_bit_gradients_round_once(device, dtype):
     assert torch.equal(gradient, F.fold(cotangent.double(), (6, 7), 3, padding=1).to(dtype))
 
 
+def test_eight_bit_gradients_are_moved_but_never_added(device):
+    x = noise(1, 1, 4, 4, device=device).to(torch.float8_e4m3fn).requires_grad_()
+    result = wf.roll(x, 1)
+    assert torch.equal(grad(result, x, result)[0].float(), x.float())
+    with pytest.raises(TypeError, match="would add values of dtype float8_e4m3fn"):
+        wf.unfold(x, 2)
+
+
 def test_gradients_have_the_same_bits_on_every_run_and_thread_count(device):
     x = noise(2, 3, 90, 100, device=device, dtype=torch.float32).requires_grad_()
     matrix = (torch.tensor(MATRICES, device=device) * 5).requires_grad_()  # many samples a pixel

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Collection, Iterator
 
 from warpfold.program import build
-from warpfold.program.dtypes import accumulator, real_part
+from warpfold.program.dtypes import accumulator, format_of, real_part
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.steps import Broadcast, Elementwise, Input, Pad, Permute, Reshape, Roll, Slice, Step, Windows
 from warpfold.program.sums import OverlapAdd, Total, Unpad, Unslice
@@ -110,6 +110,8 @@ def _elementwise_adjoints(step: Elementwise, g: Step, dependent: set[Step]) -> I
 
 
 def _wide(g: Step) -> Step:
+    if format_of(g.dtype).kind == "opaque":
+        raise TypeError(f"the gradient would add values of dtype {g.dtype}, which can only be moved; cast them first")
     return build.cast(g, accumulator(g.dtype))
 
 

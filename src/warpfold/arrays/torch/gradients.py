@@ -14,7 +14,6 @@ from warpfold.arrays.torch.running import NAMESPACE, OVERLOADS, Runner, dispatch
 from warpfold.program import build
 from warpfold.program.batching import batched
 from warpfold.program.derivatives import jvp, vjp
-from warpfold.program.dtypes import format_of
 from warpfold.program.recipe import Recipe
 from warpfold.program.steps import Input
 
@@ -28,7 +27,7 @@ class Rule(Runner):
 
     def __init__(self, recipe: Recipe, *, checks_matrices: bool = False) -> None:
         super().__init__(recipe, checks_matrices=checks_matrices)
-        self.discrete = [k for k, step in enumerate(recipe.outputs) if not format_of(step.dtype).is_inexact]
+        self.discrete = [k for k, step in enumerate(recipe.outputs) if step.dtype.kind in "biu"]
         self._derived: dict[Hashable, Any] = {}
 
     def apply(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
