@@ -73,6 +73,14 @@ def test_gradients_of_a_sharded_batch(mesh, rng, matrix):
             np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-3)
 
 
+def test_a_mesh_axis_that_xla_spreads_over_two_axes(rng):
+    x = noise(rng, (8, 6))
+    sharded = spread(jax.sharding.Mesh(jax.devices("cpu"), "a"), x, "a")
+    result = jax.jit(lambda x: wf.roll(x.reshape(2, 4, 6), 1, 2))(sharded)
+    assert_same(np.asarray(result), np.roll(x.reshape(2, 4, 6), 1, 2))
+    assert_same(np.asarray(wf.rearrange(sharded, "(a b) c -> b a c", a=2)), x.reshape(2, 4, 6).swapaxes(0, 1))
+
+
 def test_vmap_over_a_sharded_axis(mesh, rng):
     x = noise(rng, (4, 6, 5))
     function = jax.jit(jax.vmap(lambda x: wf.roll(x, 2, 1)))

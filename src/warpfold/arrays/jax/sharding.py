@@ -64,13 +64,13 @@ def by_compiler(bind: Bind, recipe: Recipe, context: Any) -> Callable[..., Any] 
         return None  # XLA gathers the operands of a plain custom call
 
     def partition(mesh: Any, operands: Any, results: Any) -> Any:
-        local, inputs, outputs = _split(recipe, mesh, [x.sharding.spec for x in operands])
+        local, inputs, outputs = _split(recipe, mesh, [_nearest_spec(x, mesh) for x in operands])
         wanted = [tuple([NamedSharding(mesh, spec) for spec in specs]) for specs in (outputs, inputs)]
         return mesh, lambda *shards: tuple(bind(local, shards)), *wanted
 
     function: Any = custom_partitioning(lambda *arrays: tuple(bind(recipe, arrays)))
     rule, sizes = _rule(recipe, [x.shape for x in context.avals_in])
-    function.def_partition(partition, sharding_rule=rule, **sizes)
+    function.def_partition(partition, decode_shardings=False, sharding_rule=rule, **sizes)
     # The call names its partitioner only by an address, so the compilation cache must be told which recipe it is.
     digest = hashlib.sha256(dumps(recipe)[0].encode()).hexdigest()
 
@@ -79,6 +79,18 @@ def by_compiler(bind: Bind, recipe: Recipe, context: Any) -> Callable[..., Any] 
             return function(*arrays)
 
     return labelled
+
+
+def _nearest_spec(x: Any, mesh: Any) -> PartitionSpec:
+    """XLA may spread one mesh axis over two of an array's, which JAX fails to decode. A step along it finds one."""
+    shards = x.sharding.devices_indices_map((mesh.size,) * x.ndim)
+    moves = {
+        name: max([(cut.start or 0, k) for k, cut in enumerate(shards[mesh.devices.take([1], axis).flat[0]])])
+        for axis, name in enumerate(mesh.axis_names)
+        if mesh.shape[name] > 1 and x.ndim
+    }
+    slowest_first = sorted([name for name in moves if moves[name][0]], key=moves.__getitem__, reverse=True)
+    return PartitionSpec(*[tuple([name for name in slowest_first if moves[name][1] == k]) for k in range(x.ndim)])
 
 
 class _Split(NamedTuple):
