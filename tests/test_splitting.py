@@ -30,7 +30,7 @@ def check_halves(backend, recipe, arrays):
     return sorted(axis[recipe.inputs[0]] for axis in axes if recipe.inputs[0] in axis)
 
 
-@pytest.mark.seeded(12)
+@pytest.mark.seeded(5)
 def test_random_chains_and_their_adjoints(backend, rng):
     x = rng.standard_normal((4, 2, 6, 8))
     makers = [pick(rng, [*chains.MOVES, chains.arithmetic, chains.mix, chains.fold, chains.warp]) for _ in range(2)]

@@ -25,7 +25,7 @@ class Jax(EagerLibrary):
     precedence = 3
 
     def signature(self, x: Array) -> Hashable:
-        return x.shape, x.dtype, None if _is_traced(x) else x.sharding, jax.config.x64_enabled  # type: ignore[attr-defined]
+        return x.shape, x.dtype, None if _is_traced(x) else x.sharding, jax.enable_x64.value
 
     def shape_and_dtype(self, x: Array) -> tuple[Shape, DType]:
         if not isinstance(x.dtype, np.dtype) or x.dtype == jax.dtypes.float0:
@@ -47,7 +47,7 @@ class Jax(EagerLibrary):
         return None
 
     def placement(self, x: Array) -> Placement:
-        device = jax.devices()[0] if _is_traced(x) else min(x.devices(), key=lambda device: device.id)
+        device = _default_device() if _is_traced(x) else min(x.devices(), key=lambda device: device.id)
         if device.platform != "cpu" and "cuda" not in device.client.platform_version.lower():
             raise TypeError(f"an array is on {device!r}; move it to the CPU or an NVIDIA GPU")
         gpu = None if device.platform == "cpu" else device.local_hardware_id
@@ -117,6 +117,12 @@ def _is_held(dtype: DType) -> bool:
     if not is_known:
         return dtype == np.bool_
     return jax.dtypes.itemsize_bits(dtype) >= 8 and jax.dtypes.canonicalize_dtype(dtype) == dtype
+
+
+def _default_device() -> Any:
+    """A tracer has no device yet, so `explain` supposes this one."""
+    chosen = jax.default_device.value  # a device, the name of a platform, or None
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
 def _is_jax(x: Array) -> bool:
