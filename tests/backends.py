@@ -13,6 +13,8 @@ import pytest
 from numpy.lib.array_utils import byte_bounds
 
 import warpfold as wf
+from warpfold.arrays import dispatch
+from warpfold.kernels import abstraction
 
 HOST = ("numpy", "cpu-checked", "cuda-on-host")
 GPU = ("torch-cuda", "cupy")
@@ -41,6 +43,17 @@ def use(name):
         yield TorchBackend(name.partition("-")[2])
     else:
         yield {"numpy": NumPyBackend, "cupy": CuPyBackend}[name]()
+
+
+@contextlib.contextmanager
+def wide_indices(wanted=True):
+    """Gives small arrays the kernels with 64-bit indices, which otherwise only huge ones get."""
+    with pytest.MonkeyPatch.context() as patch:
+        if wanted:
+            patch.setattr(abstraction, "_NARROW", 0)
+        dispatch.forget_plans()
+        yield
+    dispatch.forget_plans()
 
 
 def address(array):

@@ -4,6 +4,7 @@ WARPFOLD_TEST_SCALE=N runs N times as many seeded cases, WARPFOLD_TEST_SEED=S st
 WARPFOLD_TEST_HUGE=1 adds the tests past 2³¹ elements.
 """
 
+import collections
 import os
 import shutil
 import tempfile
@@ -37,6 +38,15 @@ def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("seeded"):
         seeds = range(FIRST_SEED, FIRST_SEED + marker.args[0] * SCALE)
         metafunc.parametrize("rng", seeds, indirect=True, ids="seed{}".format)
+
+
+def pytest_terminal_summary(terminalreporter):
+    cases = collections.Counter()
+    for report in terminalreporter.stats.get("passed", []):
+        if count := dict(report.user_properties).get("cases"):
+            cases[next(name for name in backends.DEFAULT if name in report.nodeid)] += count
+    if cases:
+        terminalreporter.write_line("random cases passed: " + ", ".join(f"{n:,} {name}" for name, n in cases.items()))
 
 
 @pytest.fixture

@@ -1,0 +1,36 @@
+"""Calls that between them reach every schedule of both targets, and each of its branches."""
+
+from tests.samples import NUDGE, SAMPLES, SHEAR, sample, warp
+
+SHRINK = [[3, 0.5, -2], [-0.5, 3, 4]]  # Too sparse for a patch, so its taps are gathered.
+LAST = {"channels_last": True}
+
+SCHEDULES = SAMPLES | {
+    "one-cell": sample("flip", "complex128", (1,)),
+    "long-rows": sample("roll", "uint8", (3, 1203), 77, 1),
+    "long-padded-rows": sample("pad", "float16", (5, 1100), ((0, 0), (3, 1))),
+    "joined-rows": sample("flip", "uint8", (67, 5, 9), 1),
+    "one-far-stride": sample("unfold", "float32", (2, 1, 900), (1,), stride=11),
+    "woven-bytes": sample("permute", "uint8", (2, 16, 64, 3), (0, 3, 1, 2)),
+    "woven-halves": sample("permute", "bfloat16", (2, 3, 16, 64), (0, 2, 3, 1)),
+    "aligned-tiles": sample("permute", "float32", (1, 256, 320), (0, 2, 1)),
+    "grouped-tiles": sample("permute", "float32", (3, 5, 7, 6, 5, 3), (0, 5, 3, 4, 2, 1)),
+    "tiles-of-16-bytes": sample("permute", "complex128", (2, 40, 33), (0, 2, 1), conj=True),
+    "shuffle-classes": sample("unfold", "uint8", (1, 70, 90, 3), (3, 3), padding=1, **LAST),
+    "fold-phases": sample("fold", "bfloat16", (2, 4, 130), (260,), (4,), stride=2, padding=1),
+    "fold-short-rows": sample("fold", "float32", (9, 18, 49), (7, 7), (3, 3), padding=1),
+    "fold-long-sum": sample("fold", "float16", (2, 90, 61), (70,), (90,), padding=40, border="edge"),
+    "fold-mean": sample("fold", "float32", (2, 4, 36), (35,), (2,), padding=1, border="reflect", reduce="mean"),
+    "warp-grey": warp("uint8", (2, 1, 41, 75), SHEAR, (24, 64)),
+    "warp-two-bytes": warp("bfloat16", (2, 1, 41, 75), NUDGE, (42, 76)),
+    "warp-halves": warp("float16", (2, 41, 75, 2), SHEAR, (24, 64), **LAST),
+    "warp-rgba-cubic": warp("uint8", (1, 41, 75, 4), SHEAR, (24, 64), interpolation="cubic", **LAST),
+    "warp-shrunk": warp("uint8", (1, 61, 75, 3), SHRINK, (20, 24), border="symmetric", **LAST),
+    "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
+    "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
+}
+# From 24 MB a transposition stores past the caches, and from 64 MB a copy does.
+STREAMED = {
+    "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
+    "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
+}

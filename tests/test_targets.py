@@ -1,0 +1,144 @@
+"""Every schedule: run with both widths of index and on older CPUs, and compiled for what this machine cannot run."""
+
+import functools
+import itertools
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import warpfold as wf
+from tests import backends, chains, generate, test_derivatives
+from tests.compare import assert_same
+from tests.conftest import SCALE
+from tests.processes import in_new_process
+from tests.schedules import SCHEDULES, STREAMED
+from warpfold.arrays import dispatch
+from warpfold.jit import cache, targets
+from warpfold.kernels.abstraction import abstract
+from warpfold.kernels.cpu import frame, schedules
+from warpfold.launch import executable
+from warpfold.program.derivatives import vjp
+from warpfold.runtime import cuda, pool
+
+EVERY = SCHEDULES | STREAMED
+PTXAS = shutil.which("ptxas") or next((p for root in sys.path for p in Path(root).glob("nvidia/*/bin/ptxas")), None)
+
+
+@pytest.mark.parametrize("name", EVERY)
+def test_each_schedule(backend, rng, name):
+    x = EVERY[name].input(rng)
+    assert_same(EVERY[name].run(backend, x), EVERY[name].expected(x))
+
+
+@pytest.mark.parametrize("name", list(SCHEDULES)[:: 3 if SCALE == 1 else 1])
+@pytest.mark.backends("cpu-checked", "cuda-on-host", "torch-cuda")
+def test_64_bit_indices(backend, rng, name):
+    with backends.wide_indices():
+        test_each_schedule(backend, rng, name)
+
+
+def check_on_this_cpu():
+    with backends.use("numpy") as backend:
+        for name in SCHEDULES:
+            test_each_schedule(backend, np.random.default_rng(0), name)
+        for dtype in map(np.dtype, ["float16", "bfloat16"]):
+            every = np.arange(2**16, dtype="uint16").view(dtype)
+            singles = generate.bits(np.random.default_rng(0), (2**16,), "float32")
+            with np.errstate(all="ignore"):
+                ties = (every[:-1].astype("float64") / 2 + every[1:].astype("float64") / 2).astype("float32")
+                for x, to in [(every, np.dtype("float32")), (np.concatenate([singles, ties]), dtype)]:
+                    actual, expected = wf.fuse(lambda x, to: x.astype(to))(x, to), x.astype(to)
+                    nans = np.isnan(expected)
+                    assert np.array_equal(np.isnan(actual), nans)
+                    assert_same(actual[~nans], expected[~nans])
+    print(targets.host().cpu)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs x86-64")
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
+def test_older_cpus(cpu):
+    assert in_new_process(check_on_this_cpu, WARPFOLD_CPU=cpu)[-1] == cpu
+
+
+@functools.cache
+def programs():
+    """The programs of every schedule, a warp's gradients, 16-bit casts and a long chain. None is run."""
+    found, rng = [], np.random.default_rng(0)
+
+    def long_chain(ops, x):
+        return functools.reduce(lambda y, k: ops.pad(y, 1, fill=k)[2:, 2:, 2:], range(8), x)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
+        dispatch.forget_plans()
+        for sample in EVERY.values():
+            sample.call(np.empty(sample.shape, sample.dtype))
+        recipe, arrays = test_derivatives.traced(rng, "linear", np.float32)
+        with backends.use("numpy") as backend:
+            test_derivatives.run(backend, vjp(recipe, [0]), *arrays, np.empty(recipe.outputs[0].shape, "float32"))
+        wf.fuse(lambda x: (x.astype("float16").astype("bfloat16") / 3).astype("uint8"))(np.empty(99))
+        chains.fuse(long_chain)(np.empty((9, 9, 9), "float32"))
+    dispatch.forget_plans()
+    return found
+
+
+def undefined_symbols(elf):
+    section = np.dtype("u4, u4, u8, u8, u8, u8, u4, u4, u8, u8")
+    sections = np.frombuffer(elf, section, int.from_bytes(elf[60:62], "little"), int.from_bytes(elf[40:48], "little"))
+    ((_, _, _, _, start, size, names, *_),) = sections[sections["f1"] == 2].tolist()
+    symbols = np.frombuffer(elf[start : start + size], "u4, u1, u1, u2, u8, u8")[1:].tolist()
+    text = elf[sections[names]["f4"] :]
+    return {text[name:].partition(b"\0")[0].decode() for name, _, _, home, _, _ in symbols if not home}
+
+
+def test_aarch64_needs_no_helper_functions(monkeypatch):
+    target, names = targets.named_cpu("aarch64-unknown-linux-gnu", "generic"), set()
+    for program in programs():
+        for statement in program.statements:
+            schedule = schedules.schedule(statement, target)
+            template = abstract(schedule, program.buffers, target).template
+            _, code = cache.machine_code(template, target, functools.partial(frame.generate, template, target, False))
+            assert undefined_symbols(code) <= {"memcpy", "memset"}
+            names.add(schedule.name)
+    assert names >= {"rows", "tiles", "sample"}
+    monkeypatch.setattr(targets, "host", lambda: target)
+    _, launcher = cache.machine_code("launcher", target, pool._generate)
+    assert undefined_symbols(launcher) == {*pool._PYTHON_API, "sched_yield"}
+
+
+class Recorder:
+    """A GPU that only keeps the PTX that it is given."""
+
+    def __init__(self, capability):
+        self.capability, self.kernels = capability, []
+
+    def load(self, name, ptx):
+        self.kernels.append(ptx.decode())
+
+
+def architectures():
+    text = subprocess.run([PTXAS, "--help"], capture_output=True, text=True).stdout if PTXAS else ""
+    return sorted({int(number) for number in re.findall(r"'sm_(\d+)'", text)} - set(range(cuda.MIN_CAPABILITY)))
+
+
+@pytest.mark.parametrize("capability", architectures() if SCALE > 1 else architectures()[:1] + architectures()[-1:])
+def test_ptx_assembles(capability, monkeypatch, tmp_path):
+    device = Recorder(capability)
+    monkeypatch.setattr(cuda, "device", lambda ordinal: device)
+    # The last input of several, a matrix, travels inside the kernel's argument.
+    for program, is_wide in zip(programs(), itertools.cycle([False, False, True])):
+        with backends.wide_indices(is_wide):
+            executable.on_gpu(program, executable.Gpu(0, None, None), [2] * (program.arguments > 2))
+    kernels = device.kernels
+    assert any(".shared" in ptx for ptx in kernels) and any(re.search(r"(atom|red)\..*f64", ptx) for ptx in kernels)
+    for ptx in kernels:
+        assert ".extern" not in ptx
+        (tmp_path / "kernel.ptx").write_text(ptx)
+        done = subprocess.run([PTXAS, f"-arch=sm_{capability}", "kernel.ptx"], cwd=tmp_path, capture_output=True)
+        assert (done.returncode, done.stderr) == (0, b"")
