@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from warpfold.jit import value as generated
 from warpfold.jit.function import Function
-from warpfold.jit.value import BOOL, I32, I64, Divisor, Type, Value
+from warpfold.jit.value import BOOL, I32, I64, Divisor, Type, Value, pack
 from warpfold.kernels.template import Form, Number, Param, Template, Test
 from warpfold.program.borders import remap
 
@@ -88,8 +88,10 @@ class Indexer:
             atom = self.template.atoms[number]
             position, divisor = self.index(atom.form, point), atom.divisor and self.divisor(atom.divisor)
             if atom.mode == "lookup":  # the table follows the numbers
-                entry = self.code.offset(self.code.offset(self.numbers, 8 * self.template.slots), position * 4)
-                return self.code.load_constant(entry, I32, 4).to(self.scalar_type, signed=False)
+                table, lanes = self.code.offset(self.numbers, 8 * self.template.slots), position.lanes
+                places = [position[lane] for lane in range(lanes)] or [position]  # a guard looks up every lane
+                found = [self.code.load_constant(self.code.offset(table, place * 4), I32, 4) for place in places]
+                return (pack(found) if lanes else found[0]).to(position.element, signed=False)
             if atom.mode == "div":
                 assert divisor is not None
                 return position // divisor
