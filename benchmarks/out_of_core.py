@@ -35,17 +35,22 @@ def with_dask_image(volume, matrix):
     return affine_transform(volume, linear, offset, order=1, mode="grid-constant", output_chunks=volume.chunksize)
 
 
+def clocks(client):
+    """Seconds on the wall, and of CPU in all the cluster's processes. A busy machine disturbs the second less."""
+    return np.array([time.perf_counter(), time.process_time() + sum(client.run(time.process_time).values())])
+
+
 def store(client, label, make, path):
-    """Seconds from building the graph to the last chunk's file."""
+    """Both clocks' seconds, from building the graph to the last chunk's file."""
     print(label)
-    start = time.perf_counter()
+    start = clocks(client)
     volume = make()
     target = zarr.create_array(path, shape=volume.shape, chunks=volume.chunksize, dtype=volume.dtype, compressors=None)
     done = client.compute(da.store(volume, target, lock=False, compute=False))
     progress(done, notebook=False)
     client.gather(done)
     print()
-    return time.perf_counter() - start
+    return clocks(client) - start
 
 
 def main(argv=None):
@@ -78,8 +83,8 @@ def main(argv=None):
         peer = store(client, "dask-image", lambda: with_dask_image(da.from_zarr(source), matrix), theirs)
         difference = abs(da.from_zarr(ours) - da.from_zarr(theirs)).max().compute()
 
-    verdict = "met" if peer / seconds >= TARGET else "missed"
-    print(f"warpfold {seconds:.1f} s, dask-image {peer:.1f} s: {peer / seconds:.1f}× (target {TARGET}×, {verdict})")
+    for clock, own, other in zip(("wall", "CPU"), seconds, peer):
+        print(f"{clock}: warpfold {own:.1f} s, dask-image {other:.1f} s, {other / own:.1f}× (the target is {TARGET}×)")
     print(f"largest difference {difference:.1e}")
     return int(not difference < 1e-3)
 

@@ -12,9 +12,10 @@ from dask.callbacks import Callback
 from dask.optimization import cull
 
 import warpfold as wf
+from benchmarks import out_of_core
 from tests import generate, reference
 from tests.compare import assert_close, assert_same
-from tests.test_dask import assert_same_warp, computed
+from tests.test_dask import assert_same_warp, chunked, computed
 from warpfold.arrays import dispatch
 
 IMAGE = np.arange(48 * 48, dtype=np.float32).reshape(48, 48)
@@ -79,11 +80,13 @@ def test_no_task_holds_much_of_the_array(call):
     assert most_cells_held(result, x) <= IMAGE.size / 2
 
 
-def test_roll_keeps_the_chunks():
-    x = da.from_array(IMAGE, ((5, 30, 13), (47, 1)))
-    result = wf.roll(x, (7, -20), (0, 1))
+@pytest.mark.parametrize(("shift", "axis"), [((7, -20), (1, 2)), (-700, None)])
+def test_roll_keeps_the_chunks(shift, axis):
+    volume = IMAGE.reshape(4, 12, 48)
+    x = da.from_array(volume, ((1, 3), (5, 3, 4), (47, 1)))
+    result = wf.roll(x, shift, axis)
     assert result.chunks == x.chunks
-    assert_same(computed(result), np.roll(IMAGE, (7, -20), (0, 1)))
+    assert_same(computed(result), np.roll(volume, shift, axis))
 
 
 @pytest.mark.parametrize("border", reference.BORDERS)
@@ -130,6 +133,16 @@ def test_lazy_matrices_serve_any_image():
     for image in IMAGE, da.from_array(IMAGE, 24):
         result = wf.warp_affine(image, da.from_array(matrices, 1))
         assert_same_warp(computed(result), wf.warp_affine(IMAGE, matrices))
+
+
+@pytest.mark.seeded(3)
+def test_exact_coordinates_miss_no_tap(rng):
+    """Ties and taps of weight zero lie right on a footprint's edge. A missing chunk would show as NaN or 0."""
+    matrix = np.column_stack([rng.integers(-2, 3, (2, 2)), rng.integers(-60, 60, 2)]) / generate.pick(rng, [1, 2])
+    options = {"inverse": True, "border": generate.pick(rng, reference.BORDERS), "fill": np.nan}
+    for interpolation in reference.INTERPOLATIONS:
+        actual = computed(wf.warp_affine(chunked(rng, IMAGE), matrix, interpolation=interpolation, **options))
+        assert_close(actual, wf.warp_affine(IMAGE, matrix, interpolation=interpolation, **options), atol=1e-2)
 
 
 def test_a_float64_warp_differs_only_by_rounding():
@@ -188,6 +201,13 @@ def test_names_follow_the_arguments():
 def test_refusals(call, error, message):
     with pytest.raises(error, match=message):
         call(da.from_array(IMAGE, 48))
+
+
+def test_the_benchmark_gives_both_libraries_the_same_work():
+    volume, matrix = da.from_array(IMAGE.reshape(4, 24, 24), (2, 12, 12)), out_of_core.rotation(24, 30)
+    ours, theirs = out_of_core.with_warpfold(volume, matrix), out_of_core.with_dask_image(volume, matrix)
+    assert ours.chunks == theirs.chunks
+    assert_same_warp(computed(ours), theirs.compute())
 
 
 def test_dask_is_not_imported_first():

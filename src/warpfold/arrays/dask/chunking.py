@@ -1,6 +1,6 @@
 """The chunks of each step, given those of its operands. Any grid is right; these keep a task's reads few and small."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from warpfold.arrays.dask import reshaping
 from warpfold.arrays.dask.boxes import Edges, Grid, edges_at, is_cut, longest, subdivided, uncut
@@ -10,8 +10,8 @@ from warpfold.program.sums import OverlapAdd, Unpad
 from warpfold.program.warp import Matrices, Warp
 
 
-def grid_of(step: Step, operands: list[Grid], matrices: Callable[[Warp], Floats]) -> Grid:
-    shape = step.shape
+def grid_of(step: Step, grids: Mapping[Step, Grid], matrices: Callable[[Warp], Floats]) -> Grid:
+    shape, operands = step.shape, [grids[x] for x in step.operands]
     if 0 in shape or not any(map(is_cut, operands)):
         return uncut(shape)
     grid = operands[0]
@@ -26,6 +26,8 @@ def grid_of(step: Step, operands: list[Grid], matrices: Callable[[Warp], Floats]
             return *grid[:-2], *uncut(shape[-2:])
         case Broadcast():
             return tuple(map(edges_at, (*uncut(shape[: len(shape) - len(grid)]), *grid), shape))
+        case Reshape() if rolled := reshaping.flat_roll(step):
+            return grids[rolled[0]]
         case Reshape():
             pairs = reshaping.groups(shape, step.operands[0].shape)
             return tuple([edges for own, other in pairs for edges in reshaping.regridded(grid[other], shape[own])])

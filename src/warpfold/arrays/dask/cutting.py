@@ -72,6 +72,9 @@ class Cutter:
             case Matrices():
                 matrices = _like(step, (*box[:-2], *whole(step.shape[-2:])), self.take(x, _with_all(box[:-2], x)))
                 return _cropped(matrices, box, [*[cells.start for cells in box[:-2]], 0, 0])
+            case Reshape() if is_cut(self.known.grids[step]) and (rolled := reshaping.flat_roll(step)):
+                parts = reshaping.axis_rolls(box, step.shape, rolled[1])
+                return self._tiled(box, [(Roll(step.shape, step.dtype, rolled[:1], by), part) for part, by in parts])
             case Reshape():
                 return self._reshape(step, x, box)
             case Slice():
@@ -97,7 +100,7 @@ class Cutter:
             chunk = math.prod(map(longest, self.known.grids[x][other]))
             if math.prod(shape_of(cover.source)) > max(MAX_EXCESS * math.prod(shape_of(box[own])), 2 * chunk):
                 parts = reshaping.halves(box[own], step.shape[own], x.shape[other])
-                return self._tiled(step, box, [(*box[: own.start], *part, *box[own.stop :]) for part in parts])
+                return self._tiled(box, [(step, (*box[: own.start], *part, *box[own.stop :])) for part in parts])
         run = tuple([cells for cover in covers for cells in cover.run])
         source = self.take(x, tuple([cells for cover in covers for cells in cover.source]))
         if math.prod(source.shape) > math.prod(shape_of(run)):
@@ -169,7 +172,7 @@ class Cutter:
         matrix, *others = self.known.matrices[step][slices(batch)].reshape(-1, rank, rank + 1)
         if any(other.tobytes() != matrix.tobytes() for other in others):  # each image has a footprint of its own
             singles = itertools.product(*[[range(k, k + 1) for k in cells] for cells in batch])
-            return self._tiled(step, box, [(*single, *box[-rank - 1 :]) for single in singles])
+            return self._tiled(box, [(step, (*single, *box[-rank - 1 :])) for single in singles])
         if not np.isfinite(matrix).all():
             return fill
         footprint = Footprint(matrix, box[-rank:], step.interpolation)
@@ -196,9 +199,13 @@ class Cutter:
         mirrored = [axis for axis, own in enumerate(excerpts) if own.is_mirrored]
         return build.flip(joined, mirrored) if mirrored else joined
 
-    def _tiled(self, step: Step, box: Box, parts: Sequence[Box]) -> Step:
-        corners = [tuple([own.start - cells.start for own, cells in zip(part, box)]) for part in parts]
-        return self.layer.join(shape_of(box), [(corner, self.take(step, part)) for corner, part in zip(corners, parts)])
+    def _tiled(self, box: Box, parts: Sequence[tuple[Step, Box]]) -> Step:
+        """`box`, from parts that are each taken from a step."""
+        tiles = [
+            (tuple([own.start - cells.start for own, cells in zip(part, box)]), self.take(step, part))
+            for step, part in parts
+        ]
+        return self.layer.join(shape_of(box), tiles)
 
 
 def _like(step: Step, box: Box, *operands: Step, **fields: Any) -> Step:

@@ -52,7 +52,7 @@ class Evaluation:
             if type(step) is Matrices and self._is_in_memory(step):
                 step.check(self._value(step.operands[0]))
             if step not in self.grids:
-                self.grids[step] = grid_of(step, [self.grids[x] for x in step.operands], self._matrices)
+                self.grids[step] = grid_of(step, self.grids, self._matrices)
             depths[step] = (1 + max([depths[x] for x in step.operands], default=0)) % MAX_DEPTH
             if not depths[step]:
                 self.arrays[step] = self._deferred(step)

@@ -4,9 +4,9 @@ import itertools
 import math
 from typing import NamedTuple
 
-from warpfold.arrays.dask.boxes import Box, Grid, edges_at, longest, subdivided, uncut, whole
+from warpfold.arrays.dask.boxes import Box, Grid, common, edges_at, longest, subdivided, uncut, whole
 from warpfold.program.index import row_major
-from warpfold.program.steps import Shape
+from warpfold.program.steps import Reshape, Roll, Shape, Step
 
 
 class Cover(NamedTuple):
@@ -54,6 +54,30 @@ def regridded(grid: Grid, shape: Shape) -> Grid:
     else:
         edges = subdivided((0, shape[axis]), most // stride)
     return *[tuple(range(size + 1)) for size in shape[:axis]], edges, *uncut(shape[axis + 1 :])
+
+
+def flat_roll(step: Step) -> tuple[Step, int] | None:
+    """The array and the shift, if `step` is an array that was flattened, rolled and given its shape back."""
+    match step:
+        case Reshape(operands=(Roll(shifts=(int(shift),), operands=(Reshape(operands=(x,)),)),)) if (
+            x.shape == step.shape
+        ):
+            return x, shift
+    return None
+
+
+def axis_rolls(box: Box, shape: Shape, shift: int) -> list[tuple[Box, Shape]]:
+    """`box` in parts, on each of which a roll of the flattened array is a roll of each axis, by the shifts given."""
+    if len(shape) == 1:
+        return [(box, (shift,))]
+    rows, cells = divmod(shift, shape[-1])
+    sides = (common(box[-1], range(cells)), rows + 1), (common(box[-1], range(cells, shape[-1])), rows)
+    return [
+        ((*part, side), (*shifts, cells))
+        for side, carried in sides
+        if side
+        for part, shifts in axis_rolls(box[:-1], shape[:-1], carried)
+    ]
 
 
 def _axis_to_cut(shape: Shape, most: int) -> tuple[int, int]:
