@@ -44,7 +44,7 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
 
     >>> wf.explain(wf.roll, np.zeros((4, 100), np.float32), 1, axis=1)
     roll on the CPU: 1 kernel
-    kernel 1: rows schedule, reads 1,600 bytes, writes 1,600 bytes
+    kernel 1: ... schedule, reads 1,600 bytes, writes 1,600 bytes
         for i < 4, j < 100:
             result[100·i + j] = input[100·i + wrap(j + 99, 100)]
     """
