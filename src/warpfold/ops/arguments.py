@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 import re
@@ -25,6 +26,7 @@ Fill = complex | Sequence[complex] | Any
 BuilderT = TypeVar("BuilderT", bound=Callable[..., Step])
 
 MAX_RANK = 64
+MAX_ENTRIES = 1024  # of a per-axis argument; `roll` may name an axis many times
 MAX_BYTES = 1 << 60  # of a result or any step on the way to it, so that no address overflows
 show = reprlib.repr
 _SYMBOLS = {"SymInt": int, "SymFloat": float}
@@ -75,6 +77,14 @@ def pinned(value: Any) -> Any:
     return number(value) if number else value
 
 
+def entries(sequence: Any, name: str) -> tuple[Any, ...]:
+    """The values in a sequence, which may be a range or an iterator without end."""
+    taken = tuple(sequence if type(sequence) in (tuple, list) else itertools.islice(sequence, MAX_ENTRIES + 1))
+    if len(taken) > MAX_ENTRIES:
+        raise ValueError(f"{name} has more entries than the limit of {MAX_ENTRIES}")
+    return taken
+
+
 def integer(value: Any, name: str, least: int | None = None) -> int:
     try:
         number = index(value)
@@ -87,7 +97,7 @@ def integer(value: Any, name: str, least: int | None = None) -> int:
 
 def integers(value: Any, name: str, least: int | None = None) -> tuple[int, ...]:
     """One integer or a sequence of them."""
-    return tuple([integer(item, name, least) for item in (value if is_sequence(value) else (value,))])
+    return tuple([integer(item, name, least) for item in (entries(value, name) if is_sequence(value) else (value,))])
 
 
 def per_axis(value: Any, name: str, rank: int, least: int) -> tuple[int, ...]:

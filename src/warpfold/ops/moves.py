@@ -105,7 +105,7 @@ def _pad(x: Step, pad_width: Any, border: Any, fill: Any) -> Step:
     if isinstance(pad_width, dict):
         named = dict(zip(read.axes(list(pad_width), "pad_width", rank), pad_width.values()))
         pad_width = [read.per_axis(named.get(axis, 0), "pad_width", 2, 0) for axis in range(rank)]
-    entries = list(pad_width) if read.is_sequence(pad_width) else [pad_width]
+    entries = list(read.entries(pad_width, "pad_width")) if read.is_sequence(pad_width) else [pad_width]
     if not any(map(read.is_sequence, entries)) and (entries or rank):
         entries = [entries]
     pairs = [read.integers(entry, "pad_width", 0) for entry in entries]

@@ -131,7 +131,10 @@ def _fold(
     reduce: Any,
     channels_last: Any,
 ) -> Step:
-    size, kernel_size = (tuple(value) if read.is_sequence(value) else value for value in (size, kernel_size))
+    size, kernel_size = (
+        read.entries(value, name) if read.is_sequence(value) else value
+        for name, value in (("size", size), ("kernel_size", kernel_size))
+    )
     rank = next((len(value) for value in (size, kernel_size) if isinstance(value, tuple)), 0)
     if not rank:
         raise ValueError(

@@ -41,7 +41,7 @@ def geometry(size: Shape, kernel: Shape, stride: Any, padding: Any, dilation: An
 
 
 def _given_padding(padding: Any, rank: int) -> tuple[tuple[int, int], ...]:
-    entries = list(padding) if read.is_sequence(padding) else [padding] * rank
+    entries = read.entries(padding, "padding") if read.is_sequence(padding) else [padding] * rank
     pairs = [read.integers(entry, "padding", 0) * (1 if read.is_sequence(entry) else 2) for entry in entries]
     if len(pairs) != rank or any(len(pair) != 2 for pair in pairs):
         raise ValueError(

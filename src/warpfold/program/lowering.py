@@ -15,14 +15,15 @@ from warpfold.program.dtypes import DType, Format, format_of, unit_size
 from warpfold.program.index import Index, Var
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.statement import Statement, simplify
-from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Reshape, Shape, Step
-from warpfold.program.sums import Unpad
+from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Pad, Reshape, Roll, Shape, Step
+from warpfold.program.sums import Unpad, Unslice
 from warpfold.program.values import Apply, Literal, Read, Sample, Value
 from warpfold.program.warp import Warp
 from warpfold.program.warp_adjoint import Scatter
 
 MAX_ALIGNMENT = 16  # no access needs more
 MAX_WEIGHT = 200  # steps in one kernel; longer chains are cut, which bounds compile time and recursion
+MAX_DEPTH = 100  # likewise, of divisions and borders inside each other
 
 
 class Buffer(NamedTuple):
@@ -85,12 +86,14 @@ class _Lowering:
 
     def cut_long_chains(self, outputs: Sequence[Step]) -> None:
         weights: dict[Step, int] = {}
+        depths: dict[Step, int] = {}
         for step in in_order(outputs):
             weight = 1 + sum([weights[operand] for operand in step.operands]) * (4 if type(step) is Unpad else 1)
-            if weight > MAX_WEIGHT and step not in outputs:
+            depth = max([depths[operand] for operand in step.operands], default=0) + _nesting(step)
+            if (weight > MAX_WEIGHT or depth > MAX_DEPTH) and step not in outputs:
                 self.store(step)
-                weight = 1
-            weights[step] = weight
+                weight, depth = 1, 0
+            weights[step], depths[step] = weight, depth
 
     def store(self, step: Step) -> int:
         """The buffer that holds `step`, which is computed into a temporary if it is in none."""
@@ -163,6 +166,13 @@ class _Lowering:
             if path and step.destination([ix.ZERO] * len(step.operands[0].shape)) is None:
                 return None
         return [step, *path] if path else None
+
+
+def _nesting(step: Step) -> int:
+    """The most divisions and borders that a step wraps an index in."""
+    if type(step) is Reshape:
+        return sum([size > 1 for size in step.operands[0].shape[1:]])
+    return 3 if step.sums else int(type(step) in (Roll, Pad, Unslice))
 
 
 class _Puller:

@@ -58,7 +58,7 @@ def container_quota(root: Path = Path("/sys/fs/cgroup"), membership: Path = Path
     with contextlib.suppress(OSError, ValueError):
         for _, controllers, path in (line.split(":", 2) for line in membership.read_text().splitlines()):
             if {"", "cpu"} & set(controllers.split(",")):
-                groups |= {own := Path(path.lstrip("/")), *own.parents}
+                groups |= {Path(path.lstrip("/")), *Path(path.lstrip("/")).parents}
     for group in groups:
         for files in ([root / group / "cpu.max"], [root / "cpu" / group / name for name in _QUOTA_V1]):
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
