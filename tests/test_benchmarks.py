@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+from torch._inductor import config as inductor
 
 from benchmarks import catalog, chains, moves, random_cases, report, startup, sweep, timing, training, warps, windows
 from benchmarks.__main__ import main
@@ -19,8 +20,9 @@ EAGER = Settings(peers="eager", rounds=1)
 def hurry(monkeypatch):
     monkeypatch.setattr(timing, "PAUSE", 0)
     monkeypatch.setattr(timing, "BURST", 0)
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # finding out takes half a minute
     monkeypatch.setattr("benchmarks.runner.match_threads", lambda: None)  # other tests share this process
+    with inductor.patch({"cpp.vec_isa_ok": False}):  # finding out takes half a minute
+        yield
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch._inductor import config as inductor
 from torch.autograd import grad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
@@ -16,9 +17,10 @@ from tests.torch_cases import CASES, MATRICES, case, loss, needs_gpu, noise, on_
 
 
 @pytest.fixture(autouse=True)
-def fresh_compiler(monkeypatch):
+def fresh_compiler():
     torch.compiler.reset()
-    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)  # finding out takes half a minute
+    with inductor.patch({"cpp.vec_isa_ok": False}):  # finding out takes half a minute
+        yield
 
 
 def compiled(function, backend="aot_eager", **options):

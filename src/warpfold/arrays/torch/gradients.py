@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 
-from warpfold.arrays.torch.running import NAMESPACE, OVERLOADS, Runner, dispatch_below_autograd
+from warpfold.arrays.torch.running import NAMESPACE, OVERLOADS, Runner
 from warpfold.program import build
 from warpfold.program.batching import batched
 from warpfold.program.derivatives import jvp, vjp
@@ -132,10 +132,8 @@ _record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Rec
 
 
 def _differentiable(tensors: list[Tensor], recipe: str, sizes: list[Any]) -> list[Tensor]:
-    """The operator's own autograd, for graphs that hold it: those of `torch.export` and `make_fx`."""
-    if _is_differentiated(tensors):
-        return list(Rule.loaded(recipe, sizes).apply(tensors))
-    return dispatch_below_autograd(tensors, recipe, sizes)
+    """The operator's own autograd, for graphs that hold it. On plain tensors it launches with no second dispatch."""
+    return list(Rule.loaded(recipe, sizes).apply(tensors))
 
 
 for _name in OVERLOADS:

@@ -36,7 +36,12 @@ class Runner:
         return load(cls, recipe, tuple(sizes))  # type: ignore[no-any-return]
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(dispatch_below_autograd(tensors, *self._text)) if is_traced(tensors) else self.launch(tensors)
+        if not is_traced(tensors):
+            return self.launch(tensors)
+        overloads = torch.ops.warpfold.run
+        operator = overloads.default if len({x.device for x in tensors}) == 1 else overloads.with_host_inputs
+        with torch._C._AutoDispatchBelowAutograd():
+            return tuple(operator(list(tensors), *self._text))
 
     def launch(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
         try:
@@ -58,13 +63,6 @@ def is_traced(tensors: Sequence[Tensor]) -> bool:
     if torch._C._len_torch_dispatch_stack():
         return True
     return any(x.is_meta or x._is_zerotensor() or dispatches_itself(type(x)) for x in tensors)
-
-
-def dispatch_below_autograd(tensors: Sequence[Tensor], recipe: str, sizes: list[Any]) -> list[Tensor]:
-    overloads = torch.ops.warpfold.run
-    operator = overloads.default if len({x.device for x in tensors}) == 1 else overloads.with_host_inputs
-    with torch._C._AutoDispatchBelowAutograd():
-        return operator(list(tensors), recipe, sizes)  # type: ignore[no-any-return]
 
 
 @lru_cache(maxsize=1024)
