@@ -192,3 +192,17 @@ def test_a_bad_matrix_on_the_gpu_gives_fill(backend, rng, interpolation):
         options = {"inverse": inverse, "interpolation": interpolation, "border": border, "fill": 7}
         result = backend(wf.warp_affine, x, np.stack([IDENTITY, matrix, IDENTITY]), **options)
         assert_close(result, np.stack([x[0], np.full_like(x[1], 7), x[2]]))
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic"])
+def test_no_layout_or_batch_changes_a_bit(backend, rng, interpolation):
+    """Each of these takes another path through the kernels: patches, gathers, or lanes along the channels."""
+    x = rng.random((2, 6, 45, 70), np.float32)
+    matrix = wf.affine_matrix((45, 70), angle=17, scale=0.9).astype(np.float32)
+    options = {"interpolation": interpolation, "fill": 0.3}
+    expected = backend(wf.warp_affine, x, matrix, **options)
+    assert (expected[:, :, 0, 0] == np.float32(0.3)).all()
+    assert_same(backend(wf.warp_affine, np.asfortranarray(x), matrix, **options), expected)
+    assert_same(backend(wf.warp_affine, x[1, 2], matrix, (40, 51), **options), expected[1, 2, :40, :51])
+    interleaved = backend(wf.warp_affine, x.transpose(0, 2, 3, 1).copy(), matrix, channels_last=True, **options)
+    assert_same(interleaved, expected.transpose(0, 2, 3, 1))

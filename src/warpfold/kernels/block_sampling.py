@@ -7,18 +7,17 @@ less than half the instructions of gathering them.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial, reduce
 from operator import and_
 
 from warpfold.jit.shuffles import concatenate, interleave, look_up
-from warpfold.jit.value import I8, I32, Value, integer, maximum, minimum, vector, where
-from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of
+from warpfold.jit.value import F64, I8, I32, Value, integer, minimum, vector, where
+from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_word
 from warpfold.kernels.indexing import Parts, Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Operation, Patch
-from warpfold.program.values import REACH
 
 _PREFETCH_ROWS = 16
 
@@ -37,10 +36,12 @@ class BlockSampler(Sampler):
         def sample_block(block: Value, corners: list[Value]) -> list[Value]:
             self._prefetch(channels, corners)
             x, y = self._within()
-            gathered = partial(
-                self.gathered, channels, [x + (origin[0] + block * BLOCK_WIDTH), y + origin[1], *origin[2:]]
+            positions = [x + (origin[0] + block * BLOCK_WIDTH).to(F64), y + origin[1].to(F64), *origin[2:]]
+            samples = (
+                self._from_patch(node.patch, channels, corners, positions)
+                if node.patch
+                else self.gathered(channels, positions)
             )
-            samples = self._from_patch(node.patch, channels, corners, gathered) if node.patch else gathered()
             for result, sample in zip(results, samples):
                 code.store(code.offset(result, block * (lanes * size)), sample)
             return [corner + fixed_point([row[0] * BLOCK_WIDTH], []) for corner, row in zip(corners, self.matrix)]
@@ -71,11 +72,11 @@ class BlockSampler(Sampler):
     def _within(self) -> list[Value]:
         """Each lane's (x, y) in its block."""
         lane = self.code.lanes(I32, self.lanes)
-        return [lane & BLOCK_WIDTH - 1, lane >> BLOCK_WIDTH.bit_length() - 1]
+        return [(lane & BLOCK_WIDTH - 1).to(F64), (lane >> BLOCK_WIDTH.bit_length() - 1).to(F64)]
 
     def _least(self, row: Sequence[Value]) -> Value:
-        """A block's least coordinate on one axis of the source, less that of its first lane."""
-        return (minimum(row[0], 0) + minimum(row[1], 0)) * (BLOCK_WIDTH - 1)
+        """A block's least coordinate on one axis of the source, less that of its first lane, and a little less."""
+        return (minimum(row[0], 0) + minimum(row[1], 0)) * (BLOCK_WIDTH - 1) - 2.0**-16
 
     def _prefetch(self, channels: Sequence[Point], corners: Sequence[Value]) -> None:
         """Ask for the source some rows on. A slanted path through memory is more than the hardware can foresee."""
@@ -87,7 +88,7 @@ class BlockSampler(Sampler):
                 self.memory.prefetch(self.source, self.address(point, [cells[0], cells[1] + y, *cells[2:]]).scalar)
 
     def _from_patch(
-        self, patch: Patch, channels: Sequence[Point], corners: Sequence[Value], otherwise: Callable[[], list[Value]]
+        self, patch: Patch, channels: Sequence[Point], corners: Sequence[Value], positions: Sequence[Value]
     ) -> list[Value]:
         node, code = self.node, self.code
         spreads = [(abs(row[0]) + abs(row[1])) * (BLOCK_WIDTH - 1) < PATCH_SIDE - 2.01 for row in self.matrix]
@@ -98,10 +99,10 @@ class BlockSampler(Sampler):
 
         def looked_up() -> list[Value]:
             # Lanes are measured from the patch's corner, for which 32 bits are plenty.
-            steps = [
-                maximum(fixed_point([*row[:2], -self._least(row)], self._within()).to(I32), 0) for row in self.matrix
+            fixed = [
+                low_word(self.anchored(row, positions)) - (corner.to(I32) & -1 << PLACES)
+                for row, corner in zip(self.matrix, corners)
             ]
-            fixed = [step + (corner.to(I32) & (1 << PLACES) - 1) for step, corner in zip(steps, corners)]
             cells, weights = [each >> PLACES for each in fixed], self.weights(list(map(fraction_of, fixed)))
             memory = _PatchMemory(self, patch, firsts, cells, min(start.literal for start in starts))
             interior = partial(self.interpolate, memory, node.interior, channels, weights, 2)
@@ -109,15 +110,12 @@ class BlockSampler(Sampler):
                 return interior()
 
             def on_edge() -> list[Value]:
-                far = [cell + (first + REACH) for cell, first in zip(cells, firsts)]
-                return self.interpolate(
-                    memory, node.anywhere, self.bound(channels, [axis.far for axis in node.axes], far), weights, 2
-                )
+                return self.anywhere(memory, channels, [cell + first for cell, first in zip(cells, firsts)], weights, 2)
 
             return code.choose(self.lies_inside(firsts, side), interior, on_edge, likely=True)
 
         is_usable = reduce(and_, [start.total().below(room) for start in (starts[0], starts[-1])], is_near)
-        return code.choose(is_usable, looked_up, otherwise, likely=True)
+        return code.choose(is_usable, looked_up, partial(self.gathered, channels, positions), likely=True)
 
 
 class _PatchMemory(Memory):
@@ -134,9 +132,8 @@ class _PatchMemory(Memory):
         column, row = (point.unrolled(axis.tap) for axis in self.sampler.node.axes)
         offset, _, start = self.sampler.address(point, self.firsts)
         (right, column), (down, row) = divmod(column, 2), divmod(row, 2)  # each 2×2 of a cubic's taps has its own patch
-        byte = (
-            start - self.lowest if start - self.lowest + access.size <= pitch else 0
-        )  # a pixel's channels share a patch
+        # A pixel's channels share a patch.
+        byte = start - self.lowest if start - self.lowest + access.size <= pitch else 0
         stride, kind = self.indexer.number(self.patch.stride), vector(I32, row_bytes // 4)
         rows = [
             self.read(access, offset + stride * (2 * down + y), start - byte + 2 * right * pitch, kind, 1)

@@ -18,7 +18,7 @@ def transformed(row: Sequence[Value], positions: Sequence[Value]) -> Value:
     """A row of an affine matrix times (`positions`, 1). The slowest axes come first, to be hoisted out of loops."""
     coordinate = row[-1]
     for entry, position in zip(row[-2::-1], positions[::-1]):
-        coordinate = multiply_add(entry, position.to(I32).to(F64), coordinate)
+        coordinate = multiply_add(entry, position if position.is_float else position.to(I32).to(F64), coordinate)
     return coordinate
 
 
@@ -32,10 +32,14 @@ def fixed_point(row: Sequence[Value], positions: Sequence[Value]) -> Value:
     return maximum(anchored(row, positions).view(I64), 0) - (_ANCHOR_HIGH_WORD << 32)
 
 
+def low_word(coordinate: Value) -> Value:
+    """Of a fixed-point coordinate: its fraction, and the last ten bits of its floor."""
+    return _word(coordinate, 0)
+
+
 def split_anchored(coordinate: Value) -> tuple[Value, Value]:
     """The floor and the float32 fraction of a fixed-point coordinate."""
-    words = coordinate.view(I32)
-    low, high = (words.pick(range(k, words.lanes, 2)) if coordinate.lanes else words[k] for k in (0, 1))
+    low, high = _word(coordinate, 0), _word(coordinate, 1)
     slack = _FARTHEST >> 32 - PLACES
     high = minimum(maximum(high, _ANCHOR_HIGH_WORD - slack), _ANCHOR_HIGH_WORD + slack)
     return (high << 32 - PLACES | low >> PLACES) - (_ANCHOR_HIGH_WORD << 32 - PLACES), fraction_of(low)
@@ -53,3 +57,8 @@ def split_double(coordinate: Value) -> tuple[Value, Value]:
     excess = coordinate - (rounded - 1.5 * 2**52)
     is_below = excess + 1 < 1
     return rounded.view(I64).to(I32) + is_below.to(I32), where(is_below, excess + 1, maximum(excess, 0))
+
+
+def _word(coordinate: Value, which: int) -> Value:
+    words = coordinate.view(I32)
+    return words.pick(range(which, words.lanes, 2)) if coordinate.lanes else words[which]

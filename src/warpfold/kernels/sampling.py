@@ -1,4 +1,4 @@
-"""Generates a warp's interpolation."""
+"""Generates a warp's interpolation. Every path through it gives the same bits, so no layout or tiling can matter."""
 
 from __future__ import annotations
 
@@ -58,18 +58,32 @@ class Sampler:
         is_interior = (self.lies_inside(firsts, taps) & self.indexer.holds(node.room, inside[0])).all()
 
         def elsewhere() -> list[Value]:
-            far = self.bound(points, [axis.far for axis in node.axes], [first + REACH for first in firsts])
             return code.choose(
                 self.is_valid & self.touches(firsts, taps).any() if node.border == "constant" else self.is_valid,
-                lambda: self.interpolate(self.memory, node.anywhere, far, weights, node.unrolled[1]),
-                lambda: [
-                    (fill & 0 if any(node.orders) else fill).splat(self.lanes)
-                    for fill in self.evaluate(self.memory, node.fill, points)
-                ],
+                lambda: self.anywhere(self.memory, points, firsts, weights, node.unrolled[1]),
+                lambda: self._fills(points),
             )
 
         interior = partial(self.interpolate, self.memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
+
+    def anywhere(
+        self, memory: Memory, points: Sequence[Point], firsts: Sequence[Value], weights: Weights, unrolled: int
+    ) -> list[Value]:
+        """Under the border rule. A lane with no tap in the source is the fill itself, not a blend of it."""
+        far = self.bound(points, [axis.far for axis in self.node.axes], [first + REACH for first in firsts])
+        samples = self.interpolate(memory, self.node.anywhere, far, weights, unrolled)
+        if self.node.border != "constant" or self.taps == 1:
+            return samples
+        return [where(self.touches(firsts, self.taps), *pair) for pair in zip(samples, self._fills(points))]
+
+    def _fills(self, points: Sequence[Point]) -> list[Value]:
+        fills = self.evaluate(self.memory, self.node.fill, points)
+        return [(fill & 0 if any(self.node.orders) else fill).splat(self.lanes) for fill in fills]
+
+    def anchored(self, row: Sequence[Value], positions: Sequence[Value]) -> Value:
+        """The fixed-point coordinate whose floor is the cell of the nearest tap at or before the sample."""
+        return anchored([*row[:-1], row[-1] + self.bias] if self.bias else row, positions)
 
     def locate(self, positions: Sequence[Value]) -> tuple[Sequence[Value], Weights]:
         """On each axis of the source: the cell of the first tap, and the taps' weights."""
@@ -119,7 +133,7 @@ class Sampler:
         if self.taps > 1 and float_type(self.node.format) is F64:
             cell, fraction = split_double(transformed(row, positions))
         else:
-            cell, fraction = split_anchored(anchored([*row[:-1], row[-1] + self.bias] if self.bias else row, positions))
+            cell, fraction = split_anchored(self.anchored(row, positions))
         return cell - (self.taps - 1) // 2, fraction
 
     def _blend(self, fetch: Fetch, points: Sequence[Point], weights: Weights, unrolled: int) -> Parts:
@@ -140,14 +154,20 @@ class Sampler:
             # A tap of weight zero adds nothing, even if it holds a NaN or an infinity.
             return added if node.is_finite else [where(weight.equals(0), *pair) for pair in zip(sums, added)]
 
+        # Both ways take the taps in one order, starting with the one whose weight is never zero.
+        swaps = self.taps == 4
         if len(inner) >= unrolled:
             zero = self.code.constant(own[0].element, -0.0).splat(self.lanes)
             count = len(points) * (1 + (node.format.kind == "complex"))
-            return self.code.accumulate(self.indexer.number(self.taps), [zero] * count, add_tap)
-        nearest = (self.taps - 1) // 2  # the one tap whose weight is never zero
-        sums = [part * own[nearest] for part in taken(nearest)]
-        for tap in range(self.taps):
-            sums = sums if tap == nearest else add_tap(tap, sums)
+            return self.code.accumulate(
+                self.indexer.number(self.taps),
+                [zero] * count,
+                lambda turn, sums: add_tap(where(turn < 2, 1 - turn, turn) if swaps else turn, sums),
+            )
+        first, *others = (1, 0, 2, 3) if swaps else (0, 1)
+        sums = [part * own[first] for part in taken(first)]
+        for tap in others:
+            sums = add_tap(tap, sums)
         return sums
 
 

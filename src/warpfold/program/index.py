@@ -47,9 +47,8 @@ class Nested:
     __slots__ = ("_hash", "hi", "index", "lo", "mode", "size", "vars")
 
     def __init__(self, index: Index, size: int, mode: str) -> None:
-        if (
-            max(index.hi, -index.lo) >> 62
-        ):  # sums and products may wrap around in a kernel, but not on the way into this
+        # Sums and products may wrap around in a kernel, but not on the way into an atom.
+        if max(index.hi, -index.lo) >> 62:
             raise ValueError("padding and steps this large take an index past the limit of 2**62")
         self.index, self.size, self.mode, self.vars = index, size, mode, index.vars
         self.lo, self.hi = 0, index.hi // size if mode == "div" else size - 1
