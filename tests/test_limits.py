@@ -78,16 +78,21 @@ def test_vast_padding_that_is_stepped_over(backend):
     assert backend(wf.fold, np.stack([x] * 3), (8,), 3, padding=far, dilation=far).tolist() == [x.tolist()]
 
 
+def regroup(ops, x, k):
+    """No two of these cancel, and each uses the index before it several times."""
+    return ops.permute(x.reshape([(6, 35, 11), (15, 14, 11), (7, 10, 33)][k % 3]))
+
+
 LONG_CHAINS = {
     "rolls": repeated(210, lambda ops, x, k: ops.roll(x, k, 0)),
-    "regroupings": repeated(150, lambda ops, x, k: ops.permute(x.reshape([(6, 35, 11), (15, 14, 11)][k % 2]))),
+    "regroupings": repeated(150, regroup),
+    "regroupings-twice": lambda ops, x: repeated(30, regroup)(ops, x) + repeated(30, regroup)(ops, x),
     "sums": repeated(2000, lambda ops, x, k: x + 1),
     "doublings": repeated(100, lambda ops, x, k: (x + x) / 2),  # As a tree, it has 2**100 leaves.
 }
 
 
 @pytest.mark.parametrize("name", LONG_CHAINS)
-@pytest.mark.backends("numpy", "torch-cuda")
 def test_long_chains(backend, rng, name):
     x = generate.whole_numbers(rng, (30, 77), "float64")
     assert_same(backend(chains.fuse(LONG_CHAINS[name]), x), np.asarray(LONG_CHAINS[name](reference, x)))

@@ -67,19 +67,21 @@ def main_read(statement: Statement) -> Read:
     return max(reads, key=lambda read: read.address.hi - read.address.lo, default=statement.target)
 
 
-def slope(index: Index, var: Var) -> int | None:
+def slope(index: Index, var: Var, known: dict[Nested, int | None] | None = None) -> int | None:
     """How far `index` moves with `var`, away from the seams of its borders; None if it has no steady rate."""
     if all(atom is var or var not in atom.vars for atom in index.terms):
         return index.terms.get(var, 0)
-    total = 0
+    total, known = 0, {} if known is None else known
     for atom, coefficient in index.terms.items():
         if atom is var:
             total += coefficient
         elif var in atom.vars:
             assert type(atom) is Nested
-            if atom.mode == "div" and atom.size >= 32 * abs(slope(atom.index, var) or atom.size):
+            if atom not in known:  # atoms share their parts, and each is visited once
+                known[atom] = slope(atom.index, var, known)
+            if atom.mode == "div" and atom.size >= 32 * abs(known[atom] or atom.size):
                 continue  # a quotient that changes so rarely is just another seam
-            inner = slope(atom.index, var) if atom.mode in BORDERS else None
+            inner = known[atom] if atom.mode in BORDERS else None
             if inner is None:
                 return None
             total += coefficient * inner

@@ -58,11 +58,12 @@ class Nested:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return (
-            type(other) is Nested
-            and (self._hash, self.size, self.mode) == (other._hash, other.size, other.mode)
-            and (self.index.const, self.index.terms) == (other.index.const, other.index.terms)
-        )
+        if type(other) is not Nested or (self._hash, self.size, self.mode) != (other._hash, other.size, other.mode):
+            return False
+        if (self.index.const, self.index.terms) != (other.index.const, other.index.terms):
+            return False
+        other.index = self.index  # atoms share their parts, so comparing those again would take exponential time
+        return True
 
     def of(self, index: Index) -> Index:
         """The same function of another index."""
@@ -218,12 +219,15 @@ def row_major(shape: Sequence[int], itemsize: int = 1) -> tuple[int, ...]:
     return tuple(reversed(strides))
 
 
-def separate(index: Index, inner: frozenset[Var], conditions: list[Guard]) -> tuple[Index, Index]:
+def separate(
+    index: Index, inner: frozenset[Var], conditions: list[Guard], known: dict[Index, tuple[Index, Index]] | None = None
+) -> tuple[Index, Index]:
     """Write `index` as (a function of the `inner` variables) + (a function of the others).
 
     An atom that mixes the two separates only while `inner` carries it across no seam. The guards on the outer
-    variables that say so are added to `conditions`.
+    variables that say so are added to `conditions`. `known` has the parts that were already separated.
     """
+    known = {} if known is None else known
     inside: dict[Atom, int] = {}
     outside: dict[Atom, int] = {}
     inner_parts, outer_parts = [], []
@@ -235,7 +239,9 @@ def separate(index: Index, inner: frozenset[Var], conditions: list[Guard]) -> tu
         elif atom.mode == "lookup":
             conditions.append(Guard(ZERO, 0))
         else:
-            within, start = separate(atom.index, inner, conditions)
+            if atom.index not in known:
+                known[atom.index] = separate(atom.index, inner, conditions, known)
+            within, start = known[atom.index]
             within, start = within - within.lo, start + within.lo
             cell = border(start, atom.size, "wrap") if atom.mode in ("div", "wrap") else start
             conditions.append(Guard(cell, atom.size - within.hi))
