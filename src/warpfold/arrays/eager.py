@@ -51,12 +51,21 @@ class Call:
             raise ValueError(f"out has cells that overlap (strides {place.buffer.strides} bytes); pass a plain array")
         return place
 
+    @property
+    def has_gpu_schedules(self) -> bool:
+        return self.gpu is not None or checked_target == "cuda"
+
     def program(self) -> Program:
         recipe = self.recipe
         if any(place.pending for place in (*self.places, *self.results)):
             outputs = recipe.applied(list(map(_resolved, recipe.inputs, self.places)))
             recipe = recipe._replace(outputs=tuple(map(_resolved, outputs, self.results)))
-        return lower(recipe, [place.buffer for place in self.results], [place.buffer for place in self.places])
+        return lower(
+            recipe,
+            [place.buffer for place in self.results],
+            [place.buffer for place in self.places],
+            for_gpu=self.has_gpu_schedules,
+        )
 
 
 def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_matrices: bool = True) -> Plan:

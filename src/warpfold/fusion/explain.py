@@ -72,7 +72,7 @@ class _Explainer(Tracer):
             f"{'constant' if k in program.constants else 'temporary'}{k - program.arguments}"
             for k in range(program.arguments, len(program.buffers))
         ]
-        chosen = schedules(program, for_gpu=call.gpu is not None or eager.checked_target == "cuda")
+        chosen = schedules(program, for_gpu=call.has_gpu_schedules)
         kernels = [
             KernelPlan(schedule.name, *bytes_moved(statement, program.buffers), describe(statement, names))
             for statement, schedule in zip(program.statements, chosen)

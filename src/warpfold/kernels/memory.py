@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
-from warpfold.jit.value import F64, I32, I64, Type, Value, bits_in, integer, pack, vector, where
+from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.template import Access, Body, Param, Run, Test
@@ -79,17 +80,20 @@ class Memory:
         else:
             by_run()
 
-    def add(self, access: Access, point: Point, terms: Value, mask: Value) -> None:
-        """Add each lane's float64 term to its place, where `mask` holds. GPU threads share places; CPU threads none."""
-        code, lanes = self.code, self.body.lanes
-        offsets = where(mask, self.indexer.index(access.address, self.every_lane(point)).splat(lanes), 0)
-        for lane in range(lanes):
-            with code.when(mask[lane]):
-                pointer = self._pointer(access.buffer, offsets[lane], 0, 8, access.align)
+    def add(self, access: Access, point: Point, terms: Value, guards: Guards) -> None:
+        """Add each lane's term to its place, where `guards` hold. GPU threads share places; CPU threads share none."""
+        code, point = self.code, self.every_lane(point)
+        common, offsets, literal = address = self.indexer.parts(access.address, point)
+        if guards or offsets is None:
+            common, offsets, literal = self.indexer.number(0), address.total().splat(terms.lanes), 0
+        for lane, (offset, term) in enumerate(zip(self._apart(offsets), self._apart(terms))):
+            with code.when(self.indexer.holds(guards, point)[lane]) if guards else nullcontext():
+                align = access.size if self.gpu else 1
+                pointer = self._pointer(access.buffer, common, literal, access.size, align, offset)
                 if self.gpu:
-                    code.builder.atomic_rmw("fadd", pointer.ir, terms[lane].ir, "monotonic")
+                    code.builder.atomic_rmw("fadd", pointer.ir, term.ir, "monotonic")
                 else:
-                    code.store(pointer, code.load(pointer, F64) + terms[lane])
+                    code.store(pointer, code.load(pointer, term.element) + term)
 
     def prefetch(self, access: Access, offset: Value) -> None:
         self.code.prefetch(self.code.offset(self._base(access.buffer), offset))
@@ -151,17 +155,17 @@ class Memory:
         chosen = whole.pick(range(within // piece, whole.lanes, pieces))
         return (chosen >> 8 * (within % piece)).to(integer(access.size)) if piece > access.size else chosen
 
-    def _apart(self, offsets: Value) -> list[Value]:
+    def _apart(self, whole: Value) -> list[Value]:
         """A vector's lanes as scalars. On a CPU a trip through the stack is cheaper than extracting each."""
-        code, size = self.code, bits_in(offsets.element) // 8
+        code, size = self.code, bits_in(whole.element) // 8
 
         def through_stack() -> list[Value]:
-            slot = code.stack(offsets.lanes * size)
-            code.store(slot, offsets, 64)
+            slot = code.stack(whole.lanes * size)
+            code.store(slot, whole, 64)
             slot = code.opaque(slot)
-            return [code.load(code.offset(slot, k * size), offsets.element, size).to(I64) for k in range(offsets.lanes)]
+            return [code.load(code.offset(slot, k * size), whole.element, size) for k in range(whole.lanes)]
 
-        return [offsets[k] for k in range(offsets.lanes)] if self.gpu else code.once(("apart", offsets), through_stack)
+        return [whole[k] for k in range(whole.lanes)] if self.gpu else code.once(("apart", whole), through_stack)
 
     def read(
         self, access: Access, offset: Value, literal: int, kind: Type, align: int, more: Value | None = None

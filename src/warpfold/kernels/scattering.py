@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from warpfold.jit.value import F64, Value, where
+from warpfold.jit.value import Value, where
 from warpfold.kernels.indexing import Point
+from warpfold.kernels.numbers import float_type
 from warpfold.kernels.sampling import Sampler, Weights, weight_of
-from warpfold.kernels.template import Access, Node, Select
+from warpfold.kernels.template import Access, Node, Select, Test
 from warpfold.program.values import REACH
 
 
@@ -15,41 +16,68 @@ class Scatterer(Sampler):
     def scatter(self, points: Sequence[Point]) -> None:
         node, lanes = self.node, self.memory.every_lane(points[0])
         firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in node.axes])
-        operands = [[bits.view(F64) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered]
-        far = self.bound(points, [axis.far for axis in node.axes], [first + REACH for first in firsts])
+        kind = float_type(node.format)
+        operands = list(
+            zip(*[[bits.view(kind) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered])
+        )
+
+        def into(source: Node, names: Sequence[int], shift: int, unrolled: int) -> Callable[[], None]:
+            at = self.bound(points, names, [first + shift for first in firsts])
+            return lambda: self._taps(source, at, weights, unrolled, self.code.constant(kind, 1.0), operands)
+
         with self.code.when(self.is_valid):
-            self._taps(far, weights, self.code.constant(F64, 1.0), list(zip(*operands)))
+            self.code.branch(
+                self.lies_inside(firsts, self.taps).all(),
+                into(node.interior, [axis.cell for axis in node.axes], 0, node.unrolled[0]),
+                into(node.anywhere, [axis.far for axis in node.axes], REACH, 0),
+            )
 
     def _taps(
-        self, points: Sequence[Point], weights: Weights, weight: Value, operands: Sequence[Sequence[Value]]
+        self,
+        source: Node,
+        points: Sequence[Point],
+        weights: Weights,
+        unrolled: int,
+        weight: Value,
+        operands: Sequence[Sequence[Value]],
     ) -> None:
         """Go through the taps of each axis that has `weights`. `weight` is the product for the other axes."""
         if not weights:
             for point, (value, *grids) in zip(points, operands):
-                self._add(point, weight, value, grids)
+                self._add(source, point, _on_grid(where(weight.equals(0), 0, weight * value), grids))
             return
         *inner, own = weights
 
         def visit(tap: Value | int) -> None:
-            product = weight * weight_of(own, tap).to(F64) if self.taps > 1 else weight
-            self._taps([point.bind(self.node.axes[len(inner)].tap, tap) for point in points], inner, product, operands)
+            at = [point.bind(self.node.axes[len(inner)].tap, tap) for point in points]
+            self._taps(
+                source,
+                at,
+                inner,
+                unrolled,
+                weight * weight_of(own, tap).to(weight.element) if self.taps > 1 else weight,
+                operands,
+            )
 
-        if len(inner) < self.node.unrolled[0]:
+        if len(inner) < unrolled:
             for tap in range(self.taps):
                 visit(tap)
         else:
-            with self.code.loop(0, self.indexer.number(self.taps)) as tap_counter:
-                visit(tap_counter)
+            with self.code.loop(0, self.indexer.number(self.taps)) as counter:
+                visit(counter)
 
-    def _add(self, point: Point, weight: Value, value: Value, grids: Sequence[Value]) -> None:
-        source: Node = self.node.anywhere
-        mask = ~weight.equals(0)
+    def _add(self, source: Node, point: Point, terms: Value) -> None:
+        guards: list[Test] = []
         while isinstance(source, Select):
-            mask &= self.memory.mask(source.tests, point)
+            guards += source.tests
             source = source.value
         assert isinstance(source, Access)
-        term = weight * value
-        for coarse in grids[:-1]:
-            dropped = term - (term + coarse - coarse)
-            term = where(dropped.equals(dropped), dropped, 0)  # an infinity is all in the coarse sum
-        self.memory.add(source, point, (term + grids[-1] - grids[-1]).splat(self.lanes), mask.splat(self.lanes))
+        self.memory.add(source, point, terms.splat(self.lanes), guards)
+
+
+def _on_grid(term: Value, grids: Sequence[Value]) -> Value:
+    """`term` rounded to the last grid, less what the one before it holds."""
+    for coarse in grids[:-1]:
+        dropped = term - (term + coarse - coarse)
+        term = where(dropped.equals(dropped), dropped, 0)  # an infinity is all in the coarse sum
+    return term + grids[-1] - grids[-1] if grids else term

@@ -19,7 +19,7 @@ from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Pa
 from warpfold.program.sums import Unpad, Unslice
 from warpfold.program.values import Apply, Literal, Read, Sample, Value
 from warpfold.program.warp import Warp
-from warpfold.program.warp_adjoint import Scatter
+from warpfold.program.warp_adjoint import Scatter, WarpAdjoint
 
 MAX_ALIGNMENT = 16  # no access needs more
 MAX_WEIGHT = 200  # steps in one kernel; longer chains are cut, which bounds compile time and recursion
@@ -70,8 +70,8 @@ class Program(NamedTuple):
     statements: list[Statement]
 
 
-def lower(recipe: Recipe, results: Sequence[Buffer], inputs: Sequence[Buffer]) -> Program:
-    lowering = _Lowering([*results, *inputs])
+def lower(recipe: Recipe, results: Sequence[Buffer], inputs: Sequence[Buffer], *, for_gpu: bool) -> Program:
+    lowering = _Lowering([*results, *inputs], for_gpu)
     lowering.stored = {step: number for number, step in enumerate(recipe.inputs, len(results))}
     lowering.cut_long_chains(recipe.outputs)
     for number, step in enumerate(recipe.outputs):
@@ -80,7 +80,8 @@ def lower(recipe: Recipe, results: Sequence[Buffer], inputs: Sequence[Buffer]) -
 
 
 class _Lowering:
-    def __init__(self, buffers: list[Buffer]) -> None:
+    def __init__(self, buffers: list[Buffer], for_gpu: bool) -> None:
+        self.for_gpu = for_gpu
         self.program = Program(buffers, len(buffers), {}, [])
         self.stored: dict[Step, int] = {}  # the buffers of the steps that are in memory
 
@@ -111,6 +112,8 @@ class _Lowering:
         buffer = self.program.buffers[number]
         if not buffer.span:
             return
+        if type(step) is WarpAdjoint and step not in self.stored:
+            step = step.expanded(in_any_order=self.for_gpu)
         if type(step) is Scatter:
             self._scatter(step, number)
             return
@@ -185,7 +188,11 @@ class _Puller:
         lowering = self.lowering
         if type(step) is Constant and step.items.ndim == 0:
             return self._scalar(step)
-        if step in lowering.stored or type(step) in (Constant, Warp, Scatter) or (step.sums and self.repeated):
+        if (
+            step in lowering.stored
+            or type(step) in (Constant, Warp, WarpAdjoint, Scatter)
+            or (step.sums and self.repeated)
+        ):
             number = lowering.store(step)
             return self.read(number, lowering.program.buffers[number], at)
         return step.value(at, _Puller(lowering, self.unit, repeated=True) if step.repeats else self)

@@ -1,19 +1,18 @@
 """The adjoint of a warp. Any number of samples may touch one cell, so it scatters rather than gathers.
 
-To give the same bits in any order, each term is first rounded to a grid on which all sums of a plane are exact in
-float64. For float64 data, what that rounding drops is summed in the same way on a finer grid.
+A CPU thread owns whole planes, and adds in a fixed order. A GPU's threads add atomically, in any order. To give the
+same bits regardless, each term is first rounded to a grid on which all sums of a plane are exact in float64. For
+float64 data, what that rounding drops is summed in the same way on a finer grid.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 from warpfold.program import build
 from warpfold.program.dtypes import FLOAT64, real_part
-from warpfold.program.steps import Coordinates, Pull, Step
-from warpfold.program.values import Value
+from warpfold.program.steps import Step
 from warpfold.program.warp import Resampling
 
 _HEADROOM = 1024.0  # more than the weights of one sample's taps, or their derivatives, add up to
@@ -21,9 +20,9 @@ _HEADROOM = 1024.0  # more than the weights of one sample's taps, or their deriv
 
 @dataclass(eq=False)
 class Scatter(Resampling):
-    """Operands: samples, matrices, then for each plane one or two numbers whose last place is a grid.
+    """Operands: samples, matrices, then for each plane up to two numbers whose last place is a grid.
 
-    With two, each term is what rounding to the first grid drops. The result is always stored, in float64.
+    With two, each term is what rounding to the first grid drops. The result is always stored.
     """
 
 
@@ -31,18 +30,18 @@ class Scatter(Resampling):
 class WarpAdjoint(Resampling):
     """Operands: samples (..., C, *size) and the matrices of the warp that took them."""
 
-    def value(self, at: Coordinates, pull: Pull) -> Value:
-        return pull(self._expansion, at)
-
-    @cached_property
-    def _expansion(self) -> Step:
+    def expanded(self, *, in_any_order: bool) -> Step:
         samples, real = self.operands[0], real_part(self.dtype)
+        scattered = self._exactly if in_any_order else self._in_order
         if self.dtype.kind != "c":
-            return self._scattered(samples)
+            return scattered(samples)
         parts = build.cast(samples, real), build.elementwise("imaginary", samples, dtype=real)
-        return build.elementwise("complex", *map(self._scattered, parts), dtype=self.dtype)
+        return build.elementwise("complex", *map(scattered, parts), dtype=self.dtype)
 
-    def _scattered(self, samples: Step) -> Step:
+    def _in_order(self, samples: Step) -> Step:
+        return Scatter(self.shape, samples.dtype, (samples, self.operands[1]), *self.settings)
+
+    def _exactly(self, samples: Step) -> Step:
         planes = (*samples.shape[: -self.rank], *[1] * self.rank)
         cells = math.prod(samples.shape[-self.rank :])
         terms = build.cast(samples, FLOAT64)

@@ -33,7 +33,7 @@ _libm.fegetenv(_ieee := _FloatEnvironment())
 
 
 def emit(context: mlir.LoweringRuleContext, operands: Sequence[Any], text: str) -> Sequence[Any]:
-    program = _program(loads(text))
+    program = _program(loads(text), for_gpu="cuda" in (context.platforms or context.module_context.platforms))
     constants = [np.frombuffer(items.tobytes(), np.uint8) for items in program.constants.values()]
     temporaries = [jax.core.ShapedArray((program.buffers[k].span,), np.uint8) for k in _temporaries(program)]
     extended = context.replace(
@@ -45,9 +45,9 @@ def emit(context: mlir.LoweringRuleContext, operands: Sequence[Any], text: str) 
     return list(results)[: len(context.avals_out)]
 
 
-def _program(recipe: Recipe) -> Program:
+def _program(recipe: Recipe, *, for_gpu: bool) -> Program:
     results, inputs = ([Buffer.contiguous(x.shape, x.dtype) for x in side] for side in (recipe.outputs, recipe.inputs))
-    return lower(recipe, results, inputs)
+    return lower(recipe, results, inputs, for_gpu=for_gpu)
 
 
 def _temporaries(program: Program) -> list[int]:
@@ -64,7 +64,7 @@ def _summary(program: Program) -> str:
 def _prepared(summary: bytes, text: bytes, gpu: int | None, alignment: int) -> Callable[[list[int]], None]:
     """A function of the addresses of XLA's results, then of its operands."""
     recipe = loads(text.decode())
-    program, outputs = _program(recipe), len(recipe.outputs)
+    program, outputs = _program(recipe, for_gpu=gpu is not None), len(recipe.outputs)
     if _summary(program) != summary.decode():
         raise RuntimeError(f"{recipe.name} was compiled with another release of warpfold; compile it again")
     numbers = [*range(outputs), *_temporaries(program), *range(outputs, program.arguments), *program.constants]

@@ -22,9 +22,9 @@ from warpfold.kernels.structure import (
     widest_item,
 )
 from warpfold.kernels.template import BLOCK_WIDTH
-from warpfold.program.index import Index, Var, border, term
+from warpfold.program.index import Guard, Index, Var, border, term
 from warpfold.program.statement import Statement, absorbed
-from warpfold.program.values import Read, Sample
+from warpfold.program.values import Literal, Read, Sample, Where
 
 UNROLL = 4  # vectors in one iteration, where they share index work
 SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
@@ -141,8 +141,15 @@ def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
 
 
 def _scatter(statement: Statement, sample: Sample, width: int) -> Schedule:
-    """A task owns whole planes. No tile may overlap another, since each adds to what is there."""
-    tiling, (spatial, *_) = Tiling(statement), sample_vars(statement, sample)
-    lane = tiling.tile(spatial[0], math.gcd(spatial[0].extent if spatial[0] else 1, width // 8))
-    loops = [loop._replace(block=loop.count) if var in spatial else loop for var, loop in tiling.loops.items()]
-    return Schedule("sample", loops, [Phase(tiling.tiled(), lane)])
+    """A task owns whole planes. No tile may overlap another, so the last of a row adds zeros past the row's end."""
+    (x, *others), channel, _ = sample_vars(statement, sample)
+    lane = Var(width // sample.format.size if x else 1)
+    if x:
+        tile = Var(-(-x.extent // lane.extent))
+        (samples,), position = sample.scattered, Index(0, {tile: lane.extent, lane: 1})
+        inside = Where((Guard(term(x), x.extent),), samples, Literal(0, sample.format), sample.format)
+        statement, x = statement._replace(value=sample._replace(scattered=(inside,))).rewrite(x, position, [tile]), tile
+    tiling, planes = Tiling(statement), math.prod([var.extent for var in statement.vars if var not in (x, *others)])
+    unrolled = (tiling.unroll(channel, UNROLL),) if channel and channel.extent <= UNROLL and planes >= 64 else ()
+    loops = [loop._replace(block=loop.count) if var in (x, *others) else loop for var, loop in tiling.loops.items()]
+    return Schedule("sample", loops, [Phase(tiling.tiled(), lane, unrolled)])
