@@ -32,8 +32,22 @@ def images(fixed, free, rank, limit):
     return (batch, *size, channels) if is_last else (batch, channels, *size), size, channels, is_last
 
 
+def placed(fixed, values):
+    """`values` in any layout; or, with strides that no slice has, a field of records or rows that overlap."""
+    if chance(fixed, 0.85):
+        return generate.in_layout(fixed, values)
+    if chance(fixed):
+        records = generate.beside_protected_page(values.shape, [("gap", "u1"), ("field", values.dtype)], at_end=True)
+        records["field"] = values
+        return records["field"]
+    steps = [pick(fixed, [0, 1, 1, 2, 3, 5]) for _ in values.shape]
+    cells = np.resize(values, 1 + sum((n - 1) * step for n, step in zip(values.shape, steps)))
+    strides = [step * values.itemsize for step in steps]
+    return np.ndarray(values.shape, values.dtype, generate.in_layout(fixed, cells, "page-end").view("u1"), 0, strides)
+
+
 def moved(backend, fixed, free, shape):
-    return generate.in_layout(fixed, generate.bits(free, shape, pick(fixed, backend.dtypes(generate.MOVED))))
+    return placed(fixed, generate.bits(free, shape, pick(fixed, backend.dtypes(generate.MOVED))))
 
 
 def run(backend, fixed, function, x, shape, *args, **options):
@@ -88,7 +102,7 @@ def fold(backend, fixed, free):
     kernel, options = generate.window(fixed, size, channels)
     dtype = pick(fixed, backend.dtypes(["uint8", "int32", "float32", *generate.INEXACT]))
     shape = reference.unfold(np.zeros(shape, bool), kernel, channels_last=is_last, **options).shape
-    cols = generate.in_layout(fixed, generate.whole_numbers(free, shape, dtype))
+    cols = placed(fixed, generate.whole_numbers(free, shape, dtype))
     check(backend, fixed, "fold", cols, size, kernel, channels_last=is_last, **options)
 
 
@@ -96,7 +110,7 @@ def warp(backend, fixed, free):
     rank = pick(fixed, [2, 2, 2, 2, 3])
     shape, size, channels, is_last = images(fixed, free, rank, 6_000)
     dtype = pick(fixed, backend.dtypes(["uint8", "uint8", "uint8", "float32", "float32", *generate.BLENDED]))
-    x = generate.in_layout(fixed, generate.numbers(free, shape, dtype))
+    x = placed(fixed, generate.numbers(free, shape, dtype))
     out_size = (*[2] * (rank - 2), integer(free, 4, 9), integer(free, 16, 24) if chance(fixed, 0.8) else 3)
     matrix = np.array([generate.matrix(free, size, out_size) for _ in range(pick(fixed, [1, len(x)]))])
     options = {
@@ -109,6 +123,18 @@ def warp(backend, fixed, free):
     out_shape = (len(x), *out_size, channels) if is_last else (len(x), channels, *out_size)
     result = run(backend, fixed, wf.warp_affine, x, out_shape, matrix, out_size, **options)
     assert_warped(result, x, matrix, out_size, **options)
+
+
+def wild_warp(backend, fixed, free):
+    """Entries of any magnitude. Whatever a coordinate comes to, every tap must be a cell of the image or the fill."""
+    shape, _, _, is_last = images(fixed, free, 2, 6_000)
+    x = placed(fixed, np.full(shape, 5, pick(fixed, ["uint8", "uint8", "int16", "float32", "float64"])))
+    matrix = generate.matrix(free, (20, 20), (8, 40))
+    powers = free.choice([-1074, 15, 22, 28, 29, 30, 31, 32, 42, 52, 63, 64, 1023], (2, 3))
+    matrix = np.where(free.random((2, 3)) < 0.3, free.choice([-1.0, 1.0, 1.5], (2, 3)) * 2.0**powers, matrix)
+    options = {"interpolation": pick(fixed, reference.INTERPOLATIONS), "border": pick(fixed, reference.BORDERS)}
+    result = backend(wf.warp_affine, x, matrix, (8, 40), inverse=True, fill=5, channels_last=is_last, **options)
+    np.testing.assert_allclose(result, 5, rtol=1e-5)
 
 
 def crop(free, ops, x):
@@ -131,4 +157,4 @@ def chain(backend, fixed, free):
     assert_same(run(backend, fixed, chains.fuse(whole), x, expected.shape), expected)
 
 
-FAMILIES = [permute, roll, long_rows, flip, pad, unfold, fold, warp, chain]
+FAMILIES = [permute, roll, long_rows, flip, pad, unfold, fold, warp, wild_warp, chain]

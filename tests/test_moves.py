@@ -88,7 +88,7 @@ def test_pad_far_past_the_edge(backend, rng, border):
 def test_rank_64(backend, rng):
     x = generate.bits(rng, (2, *[1] * 7) * 8, "int16")
     axes = generate.permutation(rng, 64)
-    assert backend(wf.permute, x, axes).tobytes() == x.transpose(axes).tobytes()
+    assert backend(wf.permute, x, axes).tobytes() == x.transpose(axes).squeeze().tobytes()
     assert backend(wf.flip, x).tobytes() == x.ravel()[::-1].tobytes()
 
 

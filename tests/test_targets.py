@@ -27,6 +27,7 @@ from warpfold.program.derivatives import vjp
 from warpfold.runtime import cuda, pool
 
 EVERY = SCHEDULES | STREAMED
+SOME = list(SCHEDULES)[:: 5 if SCALE == 1 else 1]  # Each costs a compile, so only the long mode varies them all.
 PTXAS = shutil.which("ptxas") or next((p for root in sys.path for p in Path(root).glob("nvidia/*/bin/ptxas")), None)
 
 
@@ -36,7 +37,7 @@ def test_each_schedule(backend, rng, name):
     assert_same(EVERY[name].run(backend, x), EVERY[name].expected(x))
 
 
-@pytest.mark.parametrize("name", list(SCHEDULES)[:: 3 if SCALE == 1 else 1])
+@pytest.mark.parametrize("name", SOME)
 @pytest.mark.backends("cpu-checked", "cuda-on-host", "torch-cuda")
 def test_64_bit_indices(backend, rng, name):
     with backends.wide_indices():
@@ -45,7 +46,7 @@ def test_64_bit_indices(backend, rng, name):
 
 def check_on_this_cpu():
     with backends.use("numpy") as backend:
-        for name in SCHEDULES:
+        for name in {*SOME, *[name for name, sample in SCHEDULES.items() if "float16" in sample.dtype]}:
             test_each_schedule(backend, np.random.default_rng(0), name)
         for dtype in map(np.dtype, ["float16", "bfloat16"]):
             every = np.arange(2**16, dtype="uint16").view(dtype)
@@ -68,11 +69,11 @@ def test_older_cpus(cpu):
 
 @functools.cache
 def programs():
-    """The programs of every schedule, a warp's gradients, 16-bit casts and a long chain. None is run."""
+    """The programs of every schedule, a warp's gradient, 16-bit casts and a chain with over 4 KB of numbers."""
     found, rng = [], np.random.default_rng(0)
 
     def long_chain(ops, x):
-        return functools.reduce(lambda y, k: ops.pad(y, 1, fill=k)[2:, 2:, 2:], range(8), x)
+        return functools.reduce(lambda y, k: ops.pad(y, 1, border="wrap")[2:, 2:, 2:], range(45), x)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
@@ -137,6 +138,7 @@ def test_ptx_assembles(capability, monkeypatch, tmp_path):
             executable.on_gpu(program, executable.Gpu(0, None, None), [2] * (program.arguments > 2))
     kernels = device.kernels
     assert any(".shared" in ptx for ptx in kernels) and any(re.search(r"(atom|red)\..*f64", ptx) for ptx in kernels)
+    assert max(int(size) for ptx in kernels for size in re.findall(r"_param_0\[(\d+)\]", ptx)) > 4096
     for ptx in kernels:
         assert ".extern" not in ptx
         (tmp_path / "kernel.ptx").write_text(ptx)
