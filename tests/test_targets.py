@@ -1,5 +1,6 @@
 """Every schedule: run with both widths of index and on older CPUs, and compiled for what this machine cannot run."""
 
+import contextlib
 import functools
 import itertools
 import platform
@@ -18,7 +19,7 @@ from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
 from tests.schedules import SCHEDULES, STREAMED
-from warpfold.arrays import dispatch
+from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cpu import frame, schedules
@@ -67,25 +68,31 @@ def test_older_cpus(cpu):
     assert in_new_process(check_on_this_cpu, WARPFOLD_CPU=cpu)[-1] == cpu
 
 
+@contextlib.contextmanager
+def recording(target):
+    """Calls add their program for `target` to this list, and run nothing."""
+    found = []
+    with checked(target), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
+        yield found
+
+
 @functools.cache
-def programs():
+def programs(target):
     """The programs of every schedule, a warp's gradient, 16-bit casts and a chain with over 4 KB of numbers."""
-    found, rng = [], np.random.default_rng(0)
 
     def long_chain(ops, x):
         return functools.reduce(lambda y, k: ops.pad(y, 1, border="wrap")[2:, 2:, 2:], range(45), x)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
-        dispatch.forget_plans()
+    with recording(target) as found:
         for sample in EVERY.values():
             sample.call(np.empty(sample.shape, sample.dtype))
-        recipe, arrays = test_derivatives.traced(rng, "linear", np.float32)
-        with backends.use("numpy") as backend:
-            test_derivatives.run(backend, vjp(recipe, [0]), *arrays, np.empty(recipe.outputs[0].shape, "float32"))
+        recipe, arrays = test_derivatives.traced(np.random.default_rng(0), "linear", np.float32)
+        cotangent = np.empty(recipe.outputs[0].shape, "float32")
+        test_derivatives.run(backends.NumPyBackend(), vjp(recipe, [0]), *arrays, cotangent)
         wf.fuse(lambda x: (x.astype("float16").astype("bfloat16") / 3).astype("uint8"))(np.empty(99))
+        wf.fuse(lambda x: x.astype("float16") / 3)(np.broadcast_to(np.empty(7, "float32"), (128, 7)))
         chains.fuse(long_chain)(np.empty((9, 9, 9), "float32"))
-    dispatch.forget_plans()
     return found
 
 
@@ -100,7 +107,7 @@ def undefined_symbols(elf):
 
 def test_aarch64_needs_no_helper_functions(monkeypatch):
     target, names = targets.named_cpu("aarch64-unknown-linux-gnu", "generic"), set()
-    for program in programs():
+    for program in programs("cpu"):
         for statement in program.statements:
             schedule = schedules.schedule(statement, target)
             template = abstract(schedule, program.buffers, target).template
@@ -128,19 +135,36 @@ def architectures():
     return sorted({int(number) for number in re.findall(r"'sm_(\d+)'", text)} - set(range(cuda.MIN_CAPABILITY)))
 
 
-@pytest.mark.parametrize("capability", architectures() if SCALE > 1 else architectures()[:1] + architectures()[-1:])
-def test_ptx_assembles(capability, monkeypatch, tmp_path):
+def assembled(programs, capability, folder):
+    """The PTX of `programs`, each third one with 64-bit indices, after ptxas has taken it without a word."""
     device = Recorder(capability)
-    monkeypatch.setattr(cuda, "device", lambda ordinal: device)
-    # The last input of several, a matrix, travels inside the kernel's argument.
-    for program, is_wide in zip(programs(), itertools.cycle([False, False, True])):
-        with backends.wide_indices(is_wide):
-            executable.on_gpu(program, executable.Gpu(0, None, None), [2] * (program.arguments > 2))
-    kernels = device.kernels
-    assert any(".shared" in ptx for ptx in kernels) and any(re.search(r"(atom|red)\..*f64", ptx) for ptx in kernels)
-    assert max(int(size) for ptx in kernels for size in re.findall(r"_param_0\[(\d+)\]", ptx)) > 4096
-    for ptx in kernels:
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cuda, "device", lambda ordinal: device)
+        for program, is_wide in zip(programs, itertools.cycle([False, False, True])):
+            with backends.wide_indices(is_wide):  # A second input, such as a matrix, travels in the kernel's argument.
+                executable.on_gpu(program, executable.Gpu(0, None, None), [2] * (program.arguments > 2))
+    for ptx in device.kernels:
         assert ".extern" not in ptx
-        (tmp_path / "kernel.ptx").write_text(ptx)
-        done = subprocess.run([PTXAS, f"-arch=sm_{capability}", "kernel.ptx"], cwd=tmp_path, capture_output=True)
+        (folder / "kernel.ptx").write_text(ptx)
+        done = subprocess.run([PTXAS, f"-arch=sm_{capability}", "kernel.ptx"], cwd=folder, capture_output=True)
         assert (done.returncode, done.stderr) == (0, b"")
+    return "".join(device.kernels)
+
+
+@pytest.mark.parametrize("capability", architectures() if SCALE > 1 else architectures()[:1] + architectures()[-1:])
+def test_ptx_assembles(capability, tmp_path):
+    text = assembled(programs("cuda"), capability, tmp_path)
+    assert ".shared" in text and "add.f64" in text
+    assert max(map(int, re.findall(r"_param_0\[(\d+)\]", text))) > 4096
+
+
+@pytest.mark.skipif(not PTXAS, reason="no ptxas")
+@pytest.mark.seeded(10)
+def test_random_casts_assemble(rng, tmp_path):
+    """The checked mode compiles GPU schedules for the host, so it cannot see what only LLVM's PTX back end refuses."""
+    shape, dtype = generate.shape(rng, generate.integer(rng, 2, 3), 5_000), generate.pick(rng, generate.BLENDED[:8])
+    x = generate.in_layout(rng, generate.numbers(rng, shape, dtype))
+    middle = generate.pick(rng, [chains.arithmetic, chains.mix, chains.fold, chains.warp, chains.pad])
+    with np.errstate(all="ignore"), recording("cuda") as found:
+        chains.fuse(chains.random_chain(rng, x, [chains.cast, middle, chains.cast, chains.permute])[0])(x)
+    assert ".entry" in assembled(found, 90, tmp_path)

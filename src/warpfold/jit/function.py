@@ -91,8 +91,12 @@ class Function:
 
     def opaque(self, pointer: Value) -> Value:
         """The same pointer, but LLVM no longer knows what it points to, so it forwards no stores through it."""
-        signature = ir.FunctionType(POINTER, [POINTER])
-        return Value(self, self.builder.asm(signature, "", "=r,0", [pointer.ir], side_effect=False))
+        return self.instruction("", "=r,0", POINTER, pointer)
+
+    def instruction(self, text: str, constraints: str, result: Type, operand: Value) -> Value:
+        """Inline assembly, which LLVM does not look into."""
+        signature = ir.FunctionType(result, [operand.ir.type])
+        return Value(self, self.builder.asm(signature, text, constraints, [operand.ir], side_effect=False))
 
     def load(self, pointer: Value, kind: Type, align: int = 1) -> Value:
         return Value(self, self.builder.load(pointer.ir, typ=kind, align=align))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from warpfold.jit.shuffles import interleave, regroup
 from warpfold.jit.targets import Target
@@ -55,10 +56,16 @@ class Arithmetic:
         if number.kind == "bfloat":
             bits = _single_to_bfloat(value)
         elif number.kind == "float" and number.size == 2:
-            bits = value.to(F16).view(I16) if self.target.converts_half else _single_to_half(value)
+            bits = self._half(value)
         else:
             bits = value.view(integer(number.size))
         return bits.code.intrinsic("bswap", bits) if number.swapped else bits
+
+    def _half(self, value: Value) -> Value:
+        if self.target.is_gpu:  # LLVM aborts on some shuffles of what it knows to be float16
+            convert = partial(value.code.instruction, "cvt.rn.f16.f32 $0, $1;", "=h,f", I16)
+            return pack([convert(value[lane]) for lane in range(value.lanes)]) if value.lanes else convert(value)
+        return value.to(F16).view(I16) if self.target.converts_half else _single_to_half(value)
 
     def apply(self, name: str, operands: Sequence[Value], formats: Sequence[Format]) -> Value:
         result = formats[-1]
