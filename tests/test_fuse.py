@@ -265,3 +265,8 @@ class TestExplain:
     def test_checks_the_arguments(self, backend):
         with pytest.raises(ValueError, match="axis"):
             backend.explain(wf.flip, np.ones(3), 1)
+
+
+def test_an_integer_index_before_a_warp_of_a_narrow_image_is_one_kernel():
+    warp = wf.fuse(lambda x: wf.warp_affine(x[:, :, 1], [[1, 0, 0], [0, 1, 0]], interpolation="cubic"))
+    assert len(wf.explain(warp, np.ones((2, 8, 2, 3))).kernels) == 1

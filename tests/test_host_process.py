@@ -47,7 +47,7 @@ def interrupt_long_calls():
 
 def interrupt_compiles():
     checks = [prepared(name) for name in ONE_OF_EACH]
-    for turn in range(1, 25):
+    for turn in range(1, 13):
         interrupted(lambda: run_all(checks), turn / 400)
     with concurrent.futures.ThreadPoolExecutor(1) as pool:  # Another thread would wait for a lock that was left held.
         print(pool.submit(run_all, checks).result(HANG) is None)

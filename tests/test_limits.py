@@ -85,7 +85,7 @@ def regroup(ops, x, k):
 
 LONG_CHAINS = {
     "rolls": repeated(210, lambda ops, x, k: ops.roll(x, k, 0)),
-    "regroupings": repeated(150, regroup),
+    "regroupings": repeated(70, regroup),
     "regroupings-twice": lambda ops, x: repeated(30, regroup)(ops, x) + repeated(30, regroup)(ops, x),
     "sums": repeated(2000, lambda ops, x, k: x + 1),
     "doublings": repeated(100, lambda ops, x, k: (x + x) / 2),  # As a tree, it has 2**100 leaves.

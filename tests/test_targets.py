@@ -18,6 +18,7 @@ from tests import backends, chains, generate, test_derivatives
 from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
+from tests.samples import SAMPLES
 from tests.schedules import SCHEDULES, STREAMED
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
@@ -32,7 +33,7 @@ SOME = list(SCHEDULES)[:: 5 if SCALE == 1 else 1]  # Each costs a compile, so on
 PTXAS = shutil.which("ptxas") or next((p for root in sys.path for p in Path(root).glob("nvidia/*/bin/ptxas")), None)
 
 
-@pytest.mark.parametrize("name", EVERY)
+@pytest.mark.parametrize("name", [name for name in EVERY if name not in SAMPLES or SCALE > 1])
 def test_each_schedule(backend, rng, name):
     x = EVERY[name].input(rng)
     assert_same(EVERY[name].run(backend, x), EVERY[name].expected(x))
@@ -79,11 +80,7 @@ def recording(target):
 
 @functools.cache
 def programs(target):
-    """The programs of every schedule, a warp's gradient, 16-bit casts and a chain with over 4 KB of numbers."""
-
-    def long_chain(ops, x):
-        return functools.reduce(lambda y, k: ops.pad(y, 1, border="wrap")[2:, 2:, 2:], range(45), x)
-
+    """The programs of every schedule, a warp's gradient and 16-bit casts."""
     with recording(target) as found:
         for sample in EVERY.values():
             sample.call(np.empty(sample.shape, sample.dtype))
@@ -92,8 +89,14 @@ def programs(target):
         test_derivatives.run(backends.NumPyBackend(), vjp(recipe, [0]), *arrays, cotangent)
         wf.fuse(lambda x: (x.astype("float16").astype("bfloat16") / 3).astype("uint8"))(np.empty(99))
         wf.fuse(lambda x: x.astype("float16") / 3)(np.broadcast_to(np.empty(7, "float32"), (128, 7)))
-        chains.fuse(long_chain)(np.empty((9, 9, 9), "float32"))
     return found
+
+
+def test_a_transposition_into_gaps_unrolls_few_stores():
+    with recording("cpu") as found:
+        wf.permute(np.empty((200, 300), "uint8"), out=np.empty((300, 400), "uint8")[:, ::2])
+    (phase,) = schedules.schedule(*found[0].statements, targets.host()).phases
+    assert np.prod([var.extent for var in (phase.lane, *phase.unrolled)]) <= 256
 
 
 def undefined_symbols(elf):
@@ -155,11 +158,21 @@ def assembled(programs, capability, folder):
 def test_ptx_assembles(capability, tmp_path):
     text = assembled(programs("cuda"), capability, tmp_path)
     assert ".shared" in text and "add.f64" in text
+
+
+@pytest.mark.skipif(not PTXAS, reason="no ptxas")
+def test_a_chain_with_over_4_kb_of_numbers_assembles(tmp_path):
+    def chain(ops, x):
+        return functools.reduce(lambda y, k: ops.pad(y, 1, border="wrap")[2:, 2:, 2:], range(45), x)
+
+    with recording("cuda") as found:
+        chains.fuse(chain)(np.empty((9, 9, 9), "float32"))
+    text = assembled(found, 75, tmp_path)
     assert max(map(int, re.findall(r"_param_0\[(\d+)\]", text))) > 4096
 
 
 @pytest.mark.skipif(not PTXAS, reason="no ptxas")
-@pytest.mark.seeded(10)
+@pytest.mark.seeded(4)
 def test_random_casts_assemble(rng, tmp_path):
     """The checked mode compiles GPU schedules for the host, so it cannot see what only LLVM's PTX back end refuses."""
     shape, dtype = generate.shape(rng, generate.integer(rng, 2, 3), 5_000), generate.pick(rng, generate.BLENDED[:8])

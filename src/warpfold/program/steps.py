@@ -210,6 +210,9 @@ def _regroup(at: Coordinates, shape: Shape, into: Shape) -> Coordinates:
             covered, last = covered * into[last], last + 1
         if covered == cells:
             position = at[start] if stop - start == 1 else ix.flatten(at[start:stop], ix.row_major(shape[start:stop]))
+            while first < last - 1 and into[first] == 1:  # a position outside the array must not wrap onto these
+                coordinates.append(ZERO)
+                first += 1
             coordinates += ix.unflatten(position, into[first:last])
             start, reached = stop, covered
     assert reached == math.prod(into)

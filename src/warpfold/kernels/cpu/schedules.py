@@ -94,6 +94,8 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
     lanes, rows = width // read.format.size, width // target.format.size
+    if target.address.terms.get(across) != target.format.size:
+        rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     free = [var for var in statement.vars if var not in (along, across)]
     sources = contiguous_group(read, along, free, 4 * lanes if along.extent % lanes else 0)
     wanted = 16 * rows if is_streamed(statement, transposes=True) else 4 * rows if across.extent % rows else 0
