@@ -1,6 +1,7 @@
 """Times the import, each operation's first call (cold, and from the disk cache) and planning, in fresh processes."""
 
 import argparse
+import compileall
 import json
 import os
 import statistics
@@ -9,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import warpfold
 from benchmarks import records
 from benchmarks.probe import OPERATIONS
 from benchmarks.results import duration
@@ -21,6 +23,7 @@ def main(argv=None):
     parser.add_argument("--json", type=Path, metavar="FILE", help="save every figure, for benchmarks.report")
     args = parser.parse_args(argv)
 
+    compileall.compile_dir(Path(warpfold.__file__).parent, quiet=1)  # as an installer does
     rows, imports = [], []
     for operation in args.operations:
         print(operation, file=sys.stderr, flush=True)

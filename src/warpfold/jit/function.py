@@ -89,14 +89,10 @@ class Function:
     def address(self, pointer: Value) -> Value:
         return self.pure("ptrtoint", pointer, I64)
 
-    def opaque(self, pointer: Value) -> Value:
-        """The same pointer, but LLVM no longer knows what it points to, so it forwards no stores through it."""
-        return self.instruction("", "=r,0", POINTER, pointer)
-
-    def instruction(self, text: str, constraints: str, result: Type, operand: Value) -> Value:
-        """Inline assembly, which LLVM does not look into."""
-        signature = ir.FunctionType(result, [operand.ir.type])
-        return Value(self, self.builder.asm(signature, text, constraints, [operand.ir], side_effect=False))
+    def opaque(self, value: Value, register: str = "r") -> Value:
+        """The same scalar, but LLVM no longer knows where it came from. `register` is the class that holds it."""
+        signature = ir.FunctionType(value.ir.type, [value.ir.type])
+        return Value(self, self.builder.asm(signature, "", f"={register},0", [value.ir], side_effect=False))
 
     def load(self, pointer: Value, kind: Type, align: int = 1) -> Value:
         return Value(self, self.builder.load(pointer.ir, typ=kind, align=align))

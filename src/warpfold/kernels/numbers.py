@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
 
 from warpfold.jit.shuffles import interleave, regroup
 from warpfold.jit.targets import Target
@@ -62,10 +61,11 @@ class Arithmetic:
         return bits.code.intrinsic("bswap", bits) if number.swapped else bits
 
     def _half(self, value: Value) -> Value:
-        if self.target.is_gpu:  # LLVM aborts on some shuffles of what it knows to be float16
-            convert = partial(value.code.instruction, "cvt.rn.f16.f32 $0, $1;", "=h,f", I16)
-            return pack([convert(value[lane]) for lane in range(value.lanes)]) if value.lanes else convert(value)
-        return value.to(F16).view(I16) if self.target.converts_half else _single_to_half(value)
+        if not self.target.is_gpu:
+            return value.to(F16).view(I16) if self.target.converts_half else _single_to_half(value)
+        # LLVM's PTX back end aborts on some shuffles of what it knows to be float16.
+        halves = [value.code.opaque(value[lane].to(F16).view(I16), "h") for lane in range(value.lanes or 1)]
+        return pack(halves) if value.lanes else halves[0]
 
     def apply(self, name: str, operands: Sequence[Value], formats: Sequence[Format]) -> Value:
         result = formats[-1]
