@@ -156,6 +156,7 @@ class _Body:
         parameters.static.update(taps[: unrolled[0]])
         source, room = self.accesses.words(sample.source, taps) if self.gathered else (self.node(sample.source), ())
         self.gathered = frozenset()
+        fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
             axes=tuple(
                 [
@@ -182,7 +183,8 @@ class _Body:
             orders=sample.orders,
             format=sample.format,
             scattered=tuple(scattered),
-            is_finite=sample.source.format.is_integer and sample.fill == Literal(0, sample.format),
+            fills_zero=fills_zero,
+            is_finite=sample.source.format.is_integer and fills_zero,
             rows=parameters.optional(rows),
             patch=self.patch(sample) if rows else None,
         )

@@ -73,7 +73,7 @@ class Sampler:
         """Under the border rule. A lane with no tap in the source is the fill itself, not a blend of it."""
         far = self.bound(points, [axis.far for axis in self.node.axes], [first + REACH for first in firsts])
         samples = self.interpolate(memory, self.node.anywhere, far, weights, unrolled)
-        if self.node.border != "constant" or self.taps == 1:
+        if self.node.border != "constant" or self.taps == 1 or self.node.fills_zero:
             return samples
         return [where(self.touches(firsts, self.taps), *pair) for pair in zip(samples, self._fills(points))]
 
