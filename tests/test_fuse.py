@@ -268,5 +268,5 @@ class TestExplain:
 
 
 def test_an_integer_index_before_a_warp_of_a_narrow_image_is_one_kernel():
-    warp = wf.fuse(lambda x: wf.warp_affine(x[:, :, 1], [[1, 0, 0], [0, 1, 0]], interpolation="cubic"))
-    assert len(wf.explain(warp, np.ones((2, 8, 2, 3))).kernels) == 1
+    warp = wf.fuse(lambda x: wf.warp_affine(x[:, :, 1, 1:4], [[1, 0, 0], [0, 1, 0]], interpolation="cubic"))
+    assert len(wf.explain(warp, np.ones((2, 8, 3, 5))).kernels) == 1
