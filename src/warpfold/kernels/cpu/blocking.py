@@ -28,7 +28,7 @@ class Runs(NamedTuple):
     target: int
 
 
-ROWS, TILES, STREAMED_TILES = Runs(128, 4096), Runs(512, 256), Runs(2048, 256)
+ROWS, TILES, STREAMED_TILES = Runs(512, 1024), Runs(512, 256), Runs(2048, 256)
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:

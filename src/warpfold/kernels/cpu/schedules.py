@@ -74,10 +74,10 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
 
 
 def _shuffle(table: Shuffled) -> Schedule:
-    """Replay a table for each outer point, and for a few of them at once, which share its loads."""
+    """Replay a table for each outer point, or if it is small for a few at once, which share its loads."""
     statement, unrolled, outer = table.statement, tuple[Var, ...](), list(table.tiling.loops.values())
     volume = table.vector.extent * table.lane.extent * statement.target.format.size
-    if outer and outer[-1].step == 1 and outer[-1].count >= UNROLL and table.windows <= 8:
+    if outer and outer[-1].step == 1 and outer[-1].count >= UNROLL and table.windows <= 8 and volume <= TASK_BYTES // 2:
         start, copy = Var(outer[-1].count - UNROLL + 1), Var(UNROLL)
         statement = statement.replace({outer[-1].var: Index(0, {start: 1, copy: 1})}, ())
         outer[-1], unrolled, volume = Loop(start, UNROLL), (copy,), volume * UNROLL
