@@ -1,6 +1,7 @@
 """The JSON file of a run: its figures, and the machine and software that gave them."""
 
 import json
+import os
 import platform
 import re
 import sys
@@ -16,12 +17,16 @@ def save(path, suite, device, gpu=None, **contents):
     record = {
         "suite": suite,
         "device": device,
-        "hardware": gpu or f"{_processor()}, {wf.get_num_threads()} threads",
+        "hardware": gpu or f"{_processor()}, {wf.get_num_threads()} threads{_compiled_for()}",
         "software": {"python": platform.python_version(), **versions},
         **contents,
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps(record, indent=1) + "\n")
+
+
+def _compiled_for():
+    return f", compiled for {name}" if (name := os.environ.get("WARPFOLD_CPU")) else ""
 
 
 def _processor():

@@ -17,7 +17,7 @@ from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_w
 from warpfold.kernels.indexing import Parts, Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.sampling import Sampler
-from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Operation, Patch
+from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Patch
 
 _PREFETCH_ROWS = 16
 
@@ -55,14 +55,6 @@ class BlockSampler(Sampler):
             for y, row in enumerate(interleave(stored, BLOCK_WIDTH)):
                 rows[_identity(point.bind(node.rows, y))] = row
         return [rows[_identity(point)] for point in points]
-
-    @property
-    def source(self) -> Access:
-        source = self.node.interior
-        while isinstance(source, Operation):
-            source = source.operands[0]
-        assert isinstance(source, Access)
-        return source
 
     def address(self, point: Point, cells: Sequence[Value]) -> Parts:
         """Of one cell of the source, in the channel of `point`."""

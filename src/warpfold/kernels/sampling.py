@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import and_
@@ -13,13 +14,14 @@ from warpfold.kernels.coordinates import anchored, split_anchored, split_double,
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.numbers import Arithmetic, Parts, float_type
-from warpfold.kernels.template import Interpolation, Node
+from warpfold.kernels.template import Access, Interpolation, Node, Operation
 from warpfold.program.values import REACH, TAPS
 from warpfold.program.warp import adjugate
 
 Evaluate = Callable[[Memory, Node, Sequence[Point]], list[Value]]
 Fetch = Callable[[Sequence[Point]], list[Value]]
 Weights = Sequence[list[Value]]  # of each tap, on each axis
+_PREFETCH_CELLS = 8
 _KEYS = -0.75
 _POLYNOMIALS: dict[int, list[list[float]]] = {  # each tap's weight in the fraction, highest power first
     2: [[-1, 1], [1, 0]],
@@ -64,8 +66,29 @@ class Sampler:
                 lambda: self._fills(points),
             )
 
-        interior = partial(self.interpolate, self.memory, node.interior, inside, weights, node.unrolled[0])
+        memory = self.memory if firsts[0].lanes or self.memory.gpu else self._prefetching(inside[0], positions)
+        interior = partial(self.interpolate, memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
+
+    def _prefetching(self, point: Point, positions: Sequence[Value]) -> Memory:
+        """For lanes along the channels: memory whose loads also ask for the taps of a cell further along the row."""
+        cells = [axis.cell for axis in self.node.axes]
+        (later,) = self.bound([point], cells, self.locate([positions[0] + _PREFETCH_CELLS, *positions[1:]])[0])
+        here, there = (
+            self.indexer.index(self.source.address, Point(defaultdict(int, at.values))) for at in (point, later)
+        )
+        memory = self.memory
+        return Memory(
+            self.indexer, memory.buffers._replace(ahead={self.source.buffer: there - here}), memory.body, gpu=False
+        )
+
+    @property
+    def source(self) -> Access:
+        source = self.node.interior
+        while isinstance(source, Operation):
+            source = source.operands[0]
+        assert isinstance(source, Access)
+        return source
 
     def anywhere(
         self, memory: Memory, points: Sequence[Point], firsts: Sequence[Value], weights: Weights, unrolled: int

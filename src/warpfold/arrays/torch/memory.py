@@ -120,7 +120,9 @@ class Tensors(EagerLibrary):
         return Gpu(device.index, partial(torch._C._cuda_getCurrentRawStream, device.index), scratch)
 
     def host_view(self, x: Array) -> NDArray[Any]:
-        x, dtype = x.detach().resolve_conj().resolve_neg(), numpy_dtype(x.dtype)
+        if (dtype := numpy_dtype(x.dtype)).isbuiltin == 1:  # PyTorch converts NumPy's own dtypes, and much faster
+            return x.numpy(force=True)  # type: ignore[no-any-return]
+        x = x.detach().resolve_conj().resolve_neg()
         return x.unsqueeze(-1).view(torch.uint8).numpy().view(dtype)[..., 0]  # type: ignore[no-any-return]
 
     def is_writable(self, x: Array) -> bool:

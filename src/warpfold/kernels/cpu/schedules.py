@@ -45,7 +45,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if stride and abs(stride) > distance and inner.extent < min(8, nearest.extent):
         is_row = False  # too short, and another variable does better
     if not is_row and nearest is not inner and distance <= 4 * size:
-        return _tiles(statement, read, nearest, target.vector_bytes)
+        tiles = _tiles(statement, read, nearest, target.vector_bytes)
+        is_narrow = 4 * tiles.phases[0].lane.extent <= lanes and inner.extent < MAX_STEP  # on both sides
+        return _shuffle(table) if is_narrow and (table := shuffled(statement, target)) else tiles
     is_ragged = (
         not is_row or inner.extent < lanes or (any(inner in knot for knot in knots(statement)) and not statement.sums)
     )
