@@ -33,12 +33,6 @@ def computed(lazy):
     return result
 
 
-def assert_same_warp(actual, expected):
-    """Kernels round a coordinate's last bit, and order their taps, by where a cell lies in their tiles."""
-    peak = np.abs(expected).max()
-    assert_close(actual, expected, atol=1 if expected.dtype.kind in "iu" else 4e-6 * max(peak, 1))
-
-
 def check(rng, function, x, *args, **options):
     print(args, options)
     assert_same(computed(function(chunked(rng, x), *args, **options)), function(x, *args, **options))
@@ -80,4 +74,4 @@ def test_warps(rng):
     options = {"interpolation": pick(rng, reference.INTERPOLATIONS), "border": pick(rng, reference.BORDERS), "fill": 7}
     options |= {"inverse": chance(rng, 0.7), "channels_last": is_last}
     actual = computed(wf.warp_affine(chunked(rng, x), matrices, size, **options))
-    assert_same_warp(actual, wf.warp_affine(x, matrices, size, **options))
+    assert_same(actual, wf.warp_affine(x, matrices, size, **options))
