@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import numpy as np
 
@@ -20,7 +20,20 @@ _NDARRAY = np.ndarray
 _NEVER_ARRAYS = frozenset((int, float, bool, str, tuple, list, type(None)))
 
 
-def fuse(function: Callable[..., Any]) -> Callable[..., Any]:
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+
+
+class Fused(Protocol[P, R_co]):
+    """A function's own signature. Typing cannot add a keyword to one, so a call with `out=` gives `Any`."""
+
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+    @overload
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+def fuse(function: Callable[P, R_co]) -> Fused[P, R_co]:
     """Run a chain of moves, casts and arithmetic in as few passes over memory as possible, most often one.
 
     The function is traced on placeholders, once for each signature: the shapes, strides and dtypes of its arrays and
@@ -85,9 +98,8 @@ _is_array._torchdynamo_inline = _is_traced_array  # type: ignore[attr-defined]  
 
 def _is_convertible(value: Any) -> bool:
     """Whether `value` is an image, a table or the like. A NumPy scalar is a plain value."""
-    return (hasattr(value, "__array__") or hasattr(value, "__array_interface__")) and not isinstance(
-        value, type | np.generic
-    )
+    has_cells = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
+    return has_cells and not isinstance(value, type | np.generic)
 
 
 def _outputs(results: tuple[Any, ...]) -> tuple[Step, ...]:
