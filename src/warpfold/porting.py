@@ -109,9 +109,8 @@ def _patch_grid(images: Any, kernel: tuple[int, ...], stride: Any, dilation: Any
     if images.ndim != 4:
         raise ValueError(f"extract_patches: images must be (N, H, W, C), not of shape {images.shape}")
     cols = unfold(images, kernel, stride=stride, dilation=dilation, padding=padding, channels_last=True)
-    return cols.reshape(
-        len(images), *geometry(images.shape[1:3], kernel, stride, padding, dilation).positions, cols.shape[2]
-    )
+    positions = geometry(images.shape[1:3], kernel, stride, padding, dilation).positions
+    return cols.reshape(len(images), *positions, cols.shape[2])
 
 
 def _spatial(value: Any, name: str) -> tuple[int, ...]:

@@ -69,8 +69,7 @@ class _Explainer(Tracer):
         results, inputs = len(recipe.outputs), len(recipe.inputs)
         names = _numbered("result", results) + _numbered("input", inputs)
         names += [
-            f"{'constant' if k in program.constants else 'temporary'}{k - program.arguments}"
-            for k in range(program.arguments, len(program.buffers))
+            f"{'constant' if k in program.constants else 'temporary'}{k - program.arguments}" for k in program.own
         ]
         chosen = schedules(program, for_gpu=call.has_gpu_schedules)
         kernels = [

@@ -95,9 +95,8 @@ class Placeholder(Tracer):
         "branching on an array's values, or reading one,"
     )
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refusal("comparing values, or branching on them,")
-    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refusal(
-        "this operator"
-    )
+    __pow__ = __rpow__ = __matmul__ = __rmatmul__ = _refusal("this operator")
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = _refusal("this operator")
     __and__ = __rand__ = __or__ = __ror__ = __xor__ = __rxor__ = __lshift__ = __rshift__ = _refusal("this operator")
     __abs__ = __invert__ = __pos__ = __round__ = _refusal("this operator")
     __setitem__ = _refusal("assigning to cells")
@@ -163,9 +162,8 @@ def _combine(name: str, left: Step, right: Step) -> Step:
     if (shape := build.broadcast_shape(left.shape, right.shape)) is None:
         raise ValueError(f"cannot {name} shapes {left.shape} and {right.shape}, which do not broadcast")
     read.check_size(shape, left.dtype)
-    return build.elementwise(
-        name, build.broadcast(left, shape), build.broadcast(right, shape), dtype=left.dtype.newbyteorder("=")
-    )
+    operands = build.broadcast(left, shape), build.broadcast(right, shape)
+    return build.elementwise(name, *operands, dtype=left.dtype.newbyteorder("="))
 
 
 @operation

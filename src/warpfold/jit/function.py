@@ -63,10 +63,8 @@ class Function:
         """A pure LLVM intrinsic; without `result`, one that is overloaded on the type of its operands."""
         if result is None:
             first = operands[0]
-            name, result = (
-                f"{name}.{f'v{first.lanes}' if first.lanes else ''}{first.element.intrinsic_name}",
-                first.ir.type,
-            )
+            lanes = f"v{first.lanes}" if first.lanes else ""
+            name, result = f"{name}.{lanes}{first.element.intrinsic_name}", first.ir.type
         return self.once((name, *operands), lambda: self.call(f"llvm.{name}", result, *operands))
 
     def call(self, callee: str | Value, result: Type, *arguments: Value) -> Value:
@@ -112,9 +110,8 @@ class Function:
 
     def stream(self, pointer: Value, value: Value) -> None:
         """Store a whole cache line past the caches."""
-        self.builder.store(value.ir, pointer.ir, align=64).set_metadata(
-            "nontemporal", self.module.add_metadata([I32(1)])
-        )
+        store = self.builder.store(value.ir, pointer.ir, align=64)
+        store.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
 
     def prefetch(self, pointer: Value) -> None:
         """Start to bring a line into the cache. Any address is safe."""
@@ -132,8 +129,8 @@ class Function:
         return self.at_entry(object(), emit)
 
     @contextmanager
-    def when(self, condition: Value, *, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.ir, likely), self._scope():
+    def when(self, condition: Value) -> Iterator[None]:
+        with self.builder.if_then(condition.ir), self._scope():
             yield
 
     def branch(

@@ -64,20 +64,15 @@ def permute_bytes(value: Value, picks: Value, lanes: int) -> Value:
         name, operands = "avx2.permd", [value.view(I32), picks.view(I32) >> 2]
     else:
         name = "ssse3.pshuf.b.128" if count <= 16 else f"avx512.permvar.qi.{8 * count}"
-    return (
-        code.intrinsic(f"x86.{name}", *operands, result=operands[0].ir.type)
-        .view(I8)
-        .pick(range(count))
-        .view(value.element)
-    )
+    permuted = code.intrinsic(f"x86.{name}", *operands, result=operands[0].ir.type)
+    return permuted.view(I8).pick(range(count)).view(value.element)
 
 
 def look_up(first: Value, second: Value, indices: Value) -> Value:
     """The bytes or words of two 64-byte vectors that `indices` name. Needs `Target.permutes_bytes`."""
     name = f"x86.avx512.vpermi2var.{'qi' if indices.element is I8 else 'd'}.512"
-    return indices.code.intrinsic(
-        name, first.view(indices.element), indices, second.view(indices.element), result=indices.ir.type
-    )
+    low, high = first.view(indices.element), second.view(indices.element)
+    return indices.code.intrinsic(name, low, indices, high, result=indices.ir.type)
 
 
 def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:

@@ -17,7 +17,7 @@ from warpfold.kernels.structure import main_read
 from warpfold.program import values
 from warpfold.program.index import Nested, Var
 from warpfold.program.lowering import Buffer
-from warpfold.program.values import Apply, Literal, Position, Read, Sample, Sum, Value, Where
+from warpfold.program.values import Apply, Literal, Position, Read, Sample, SampleAxis, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
 
@@ -26,7 +26,7 @@ class Kernel(NamedTuple):
     template: t.Template
     numbers: list[int]
     buffers: list[int]  # the program's buffers, in the order that the kernel takes them
-    tasks: int
+    tasks: int  # on a GPU, threads; or blocks, if their threads share a task
 
 
 def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> Kernel:
@@ -67,15 +67,12 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     number, count, along = accesses.parameters.number, loop.count, None
     if loop.along is not None:
         target = phase.statement.target
-        along = (
-            accesses.by_lane(target if loop.along == target.buffer else main_read(phase.statement)),
-            number(63 * loop.aligned),
-        )
+        row = target if loop.along == target.buffer else main_read(phase.statement)
+        along = accesses.by_lane(row), number(63 * loop.aligned)
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
-    return t.Counter(
-        blocks, block, number(count), number(loop.step) if loop.step > 1 else None, number(loop.var.hi), along
-    )
+    iterations, step = number(count), number(loop.step) if loop.step > 1 else None
+    return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
 
 
 class _Body:
@@ -101,9 +98,8 @@ class _Body:
             return self.accesses.load(value, self.phase.lane, masked)
         if type(value) is Literal:
             size = value.format.size
-            return t.Bits(
-                tuple([self.parameters.number(value.bits >> shift) for shift in range(0, 8 * size, 64)]), size
-            )
+            slots = [self.parameters.number(value.bits >> shift) for shift in range(0, 8 * size, 64)]
+            return t.Bits(tuple(slots), size)
         if type(value) is Position:
             return self.parameters.form(value.position)
         if type(value) is Apply:
@@ -158,18 +154,7 @@ class _Body:
         self.gathered = frozenset()
         fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
-            axes=tuple(
-                [
-                    t.Axis(
-                        parameters.form(a.position),
-                        variable(a.cell),
-                        variable(a.far),
-                        variable(a.tap),
-                        parameters.number(a.size),
-                    )
-                    for a in axes
-                ]
-            ),
+            axes=tuple(map(self.axis, axes)),
             unrolled=unrolled,
             interior=_casts(sample.interior, source),
             room=room,
@@ -189,6 +174,11 @@ class _Body:
             patch=self.patch(sample) if rows else None,
         )
 
+    def axis(self, axis: SampleAxis) -> t.Axis:
+        position = self.parameters.form(axis.position)
+        cell, far, tap = map(self.parameters.variable, (axis.cell, axis.far, axis.tap))
+        return t.Axis(position, cell, far, tap, self.parameters.number(axis.size))
+
     def patch(self, sample: Sample) -> t.Patch | None:
         source = sample.source
         pitch, stride, *deeper = [source.address.terms.get(axis.cell, 0) for axis in sample.axes]
@@ -202,9 +192,8 @@ class _Body:
 
 
 def _operation(value: Apply, operands: Sequence[t.Node]) -> t.Operation:
-    return t.Operation(
-        value.operation, tuple(operands), (*[operand.format for operand in value.operands], value.format)
-    )
+    formats = *[operand.format for operand in value.operands], value.format
+    return t.Operation(value.operation, tuple(operands), formats)
 
 
 def _casts(value: Value, source: t.Node) -> t.Node:

@@ -115,9 +115,8 @@ class Memory:
         """`count` words from any address, on a GPU, where loads must be aligned."""
         words = [self.read(access, offset & -4, 4 * k, I32, 4) for k in range(count + 1)]
         shift = (offset << 3).to(I32)
-        return pack([self.code.intrinsic("fshr", high, low, shift) for low, high in pairwise(words)]).view(
-            integer(access.size)
-        )
+        shifted = [self.code.intrinsic("fshr", high, low, shift) for low, high in pairwise(words)]
+        return pack(shifted).view(integer(access.size))
 
     def _load_each(self, access: Access, point: Point, guards: Guards, *, unrolled: bool) -> Value:
         def item(lane: Value | int) -> Value:

@@ -17,9 +17,8 @@ class Scatterer(Sampler):
         node, lanes = self.node, self.memory.every_lane(points[0])
         firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in node.axes])
         kind = float_type(node.format)
-        operands = list(
-            zip(*[[bits.view(kind) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered])
-        )
+        parts = [[bits.view(kind) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered]
+        operands = list(zip(*parts))
 
         def into(source: Node, names: Sequence[int], shift: int, unrolled: int) -> Callable[[], None]:
             at = self.bound(points, names, [first + shift for first in firsts])
@@ -50,14 +49,8 @@ class Scatterer(Sampler):
 
         def visit(tap: Value | int) -> None:
             at = [point.bind(self.node.axes[len(inner)].tap, tap) for point in points]
-            self._taps(
-                source,
-                at,
-                inner,
-                unrolled,
-                weight * weight_of(own, tap).to(weight.element) if self.taps > 1 else weight,
-                operands,
-            )
+            product = weight * weight_of(own, tap).to(weight.element) if self.taps > 1 else weight
+            self._taps(source, at, inner, unrolled, product, operands)
 
         if len(inner) < unrolled:
             for tap in range(self.taps):

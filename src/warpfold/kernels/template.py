@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from warpfold.program.dtypes import Format
 
-BLOCK_WIDTH, PATCH_SIDE = 4, 8
+BLOCK_WIDTH, PATCH_SIDE = 4, 8  # in cells: of a block of sampled lanes, and of the `Patch` that holds its taps
 
 
 class Param(NamedTuple):

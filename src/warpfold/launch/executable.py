@@ -42,7 +42,7 @@ def on_host(program: Program, checked: str | None = None) -> Executable:
         else host.launch(statement, schedule, buffers)
         for statement, schedule in zip(program.statements, chosen)
     ]
-    own = [(program.constants.get(k), buffers[k].span) for k in range(program.arguments, len(buffers))]
+    own = [(program.constants.get(k), buffers[k].span) for k in program.own]
     if len(launches) == 1 and not own:
         return launches[0]
 
@@ -58,11 +58,8 @@ def on_gpu(program: Program, where: Gpu, host_inputs: Collection[int]) -> Execut
     buffers, device = program.buffers, cuda.device(where.ordinal)
     inline = gpu.choose_inline([*host_inputs, *program.constants], buffers)
     launches = [gpu.launch(schedule, buffers, inline, device) for schedule in schedules(program, for_gpu=True)]
-    own = [
-        program.constants[k].tobytes() if k in program.constants else None
-        for k in range(program.arguments, len(buffers))
-    ]
-    allocated = [k for k in (*host_inputs, *range(program.arguments, len(buffers))) if k not in inline]
+    own = [program.constants[k].tobytes() if k in program.constants else None for k in program.own]
+    allocated = [k for k in (*host_inputs, *program.own) if k not in inline]
 
     def execute(*given: object) -> None:
         stream, owners = where.stream(), []

@@ -42,7 +42,8 @@ def affine_matrix(
         shift = _numbers(translate, "translate", (2,), "(M, 2)")
         counts = {"angle": turn.shape, "shear": slant.shape, "scale": zoom.shape[:-1], "translate": shift.shape[:-1]}
         if len(set(counts.values()) - {(), (1,)}) > 1:
-            raise ValueError(f"stacks must be of one length, not { ({name: n[0] for name, n in counts.items() if n}) }")
+            lengths = {name: n[0] for name, n in counts.items() if n}
+            raise ValueError(f"stacks must be of one length, not {lengths}")
     cos, sin = _cos_and_sin(turn)
     tangent = np.tan(np.radians(slant))
     matrix = np.empty((*np.broadcast_shapes(*counts.values()), 2, 3))

@@ -14,6 +14,7 @@ from typing import Any, SupportsIndex, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from warpfold.arrays.dispatch import name_of
 from warpfold.errors import blame
 from warpfold.program import build
 from warpfold.program.borders import BORDERS
@@ -41,7 +42,7 @@ def operation(builder: BuilderT) -> BuilderT:
             result = builder(x, *arguments)
             check_size(result.shape, result.dtype)
         except (TypeError, ValueError):
-            with blame(builder.__name__.lstrip("_"), f" (input: {x.dtype}, shape {x.shape})"):
+            with blame(name_of(builder), f" (input: {x.dtype}, shape {x.shape})"):
                 raise
         return result
 
@@ -57,11 +58,9 @@ def check_size(shape: Shape, dtype: DType, cause: str = "the result") -> None:
 
 def is_sequence(value: Any) -> bool:
     """Whether `value` holds several values, as opposed to being one. Arrays and tensors can be either."""
-    return (
-        bool(value.ndim)
-        if hasattr(value, "ndim")
-        else hasattr(value, "__iter__") and not isinstance(value, str | bytes | set | dict)
-    )
+    if hasattr(value, "ndim"):
+        return bool(value.ndim)
+    return hasattr(value, "__iter__") and not isinstance(value, str | bytes | set | dict)
 
 
 def index(value: Any) -> int:
@@ -143,9 +142,8 @@ def fill_items(fill: Any, dtype: DType, channels: int | None, spatial_rank: int 
     """`fill` in `dtype`: a scalar, or one value for each of `channels`, followed by `spatial_rank` axes of length 1."""
     if type(fill := pinned(fill)) is int and not fill:
         return np.zeros((), dtype)  # the one fill that every dtype has
-    items = _exactly(
-        fill.tolist() if hasattr(fill, "tolist") and not isinstance(fill, np.ndarray | np.generic) else fill, dtype
-    )
+    is_tensor = hasattr(fill, "tolist") and not isinstance(fill, np.ndarray | np.generic)
+    items = _exactly(fill.tolist() if is_tensor else fill, dtype)
     if items.shape not in ((), (channels,)):
         allowed = "a scalar" if channels is None else f"a scalar or {channels} values, one for each channel"
         raise ValueError(f"fill must be {allowed}, not {show(fill)}")

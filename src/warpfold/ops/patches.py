@@ -16,9 +16,8 @@ from warpfold.program.steps import Step, Windows
 from warpfold.program.sums import OverlapAdd
 
 Padding = SupportsIndex | Sequence[Integers] | str
-MAX_HALO = (
-    1024  # under a repeating border, fold visits every padded cell: at most this many for each cell of its arrays
-)
+# Under a repeating border, fold visits every padded cell: at most this many for each cell of its arrays.
+MAX_HALO = 1024
 
 
 def unfold(
@@ -149,12 +148,12 @@ def _fold(
     is_last = channels_last is not None and read.flag(channels_last, "channels_last")
     patches = _patches(cols, shape, groups, is_last)
     read.check_size((*patches.shape[: -2 * rank], *shape.padded), cols.dtype, "with this size and padding, the image")
-    if border != "constant" and math.prod(shape.padded) > MAX_HALO * (
-        math.prod(size) + math.prod(kernel + shape.positions)
-    ):
-        raise ValueError(
-            f"padding={show(padding)} is past the limit for border {border!r}: {MAX_HALO} times the arrays' size"
-        )
+    if border != "constant":
+        cells = math.prod(size) + math.prod(kernel + shape.positions)
+        if math.prod(shape.padded) > MAX_HALO * cells:
+            raise ValueError(
+                f"padding={show(padding)} is past the limit for border {border!r}: {MAX_HALO} times the arrays' size"
+            )
     wide = accumulator(cols.dtype)
     image = _overlap_add(build.cast(patches, wide), shape, border)
     if is_mean:
@@ -189,9 +188,8 @@ def _patches(cols: Step, shape: Geometry, groups: Any, is_last: bool) -> Step:
 
 def _overlap_add(patches: Step, shape: Geometry, border: str) -> Step:
     padded = (*patches.shape[: -2 * len(shape.kernel)], *shape.padded)
-    return build.unpad(
-        OverlapAdd(padded, patches.dtype, (patches,), shape.strides, shape.dilations), shape.padding, border
-    )
+    sums = OverlapAdd(padded, patches.dtype, (patches,), shape.strides, shape.dilations)
+    return build.unpad(sums, shape.padding, border)
 
 
 def _swap_layout(patches: Step, rank: int, *, back: bool = False) -> Step:

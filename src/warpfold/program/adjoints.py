@@ -80,12 +80,8 @@ def _adjoint(step: Step, g: Step) -> Step:
         case Warp():
             return WarpAdjoint(shape, accumulator(g.dtype), (_wide(g), step.operands[1]), *step.settings)
         case WarpAdjoint():
-            return Warp(
-                shape,
-                step.dtype,
-                (build.cast(g, step.dtype), step.operands[1], build.full(shape, 0, step.dtype)),
-                *step.settings,
-            )
+            operands = build.cast(g, step.dtype), step.operands[1], build.full(shape, 0, step.dtype)
+            return Warp(shape, step.dtype, operands, *step.settings)
     raise AssertionError(f"{type(step).__name__} is not linear")
 
 

@@ -10,7 +10,6 @@ from warpfold.program.dtypes import DType
 from warpfold.program.steps import Broadcast, Constant, Elementwise, Pad, Permute, Reshape, Shape, Slice, Step
 from warpfold.program.sums import LongTotal, Unpad
 
-INT32: DType = np.dtype(np.int32)
 Padding = Sequence[tuple[int, int]]  # (before, after) for each of the last axes
 
 

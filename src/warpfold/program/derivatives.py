@@ -8,7 +8,7 @@ from functools import reduce
 
 from warpfold.program import build
 from warpfold.program.adjoints import transpose
-from warpfold.program.dtypes import FLOAT64, format_of, real_part
+from warpfold.program.dtypes import FLOAT64, INT32, format_of, real_part
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.steps import Elementwise, Input, Pad, Positions, Step
 from warpfold.program.warp import Inverse, Warp
@@ -98,9 +98,8 @@ def _displacement(matrices: Step, axis: int, like: Step) -> Step:
     total = entry(rank)
     for column in reversed(range(rank)):
         shape = (*batch, 1, *[side if k == rank - 1 - column else 1 for k, side in enumerate(size)])
-        term = build.multiply(
-            build.broadcast(entry(column), shape), build.cast(Positions(shape, build.INT32, (), -1 - column), dtype)
-        )
+        positions = build.cast(Positions(shape, INT32, (), -1 - column), dtype)
+        term = build.multiply(build.broadcast(entry(column), shape), positions)
         both = build.broadcast_shape(total.shape, shape) or shape
         total = build.elementwise("add", build.broadcast(total, both), build.broadcast(term, both))
     return build.cast(build.broadcast(total, like.shape), like.dtype)

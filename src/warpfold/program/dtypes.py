@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 DType = np.dtype[Any]
+INT32: DType = np.dtype(np.int32)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+_ML_DTYPES = "bfloat", "bcomplex", "complex32", "float4", "float6_", "float8_", "int2", "int4", "uint2", "uint4"
 
 
 class Format(NamedTuple):
@@ -43,9 +45,7 @@ def format_of(dtype: DType) -> Format:
 
 def named(name: str) -> DType:
     """`numpy.dtype`, which also knows the names of ml_dtypes. That package is slow to import, so it waits till here."""
-    if name.startswith(
-        ("bfloat", "bcomplex", "complex32", "float4", "float6_", "float8_", "int2", "int4", "uint2", "uint4")
-    ):
+    if name.startswith(_ML_DTYPES):
         importlib.import_module("ml_dtypes")
     return np.dtype(name)
 

@@ -1,9 +1,9 @@
 """Integer index expressions that simplify as they are built.
 
     Index = const + Σ coefficient · Atom
-    Atom  = Var | Offset | Div(Index, divisor) | Border(Index, size, mode)
+    Atom  = Var | Offset | Nested, which is a quotient, a border or a table lookup of an Index
 
-Every expression knows its bounds, which is how `divide`, `border` and `inside` see that they have nothing to do.
+Every expression knows its bounds, which is how `divide`, `border` and `Guard` see that they have nothing to do.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ class Var:
     """A variable that takes the values 0 to `extent` − 1."""
 
     __slots__ = ("extent", "hi", "vars")
-    lo = 0
 
     def __init__(self, extent: int) -> None:
         self.extent, self.hi = extent, extent - 1
@@ -31,7 +30,6 @@ class Offset:
     """A number from 0 to `hi` that simplification may not look at, so that every shift and crop shares a kernel."""
 
     __slots__ = ("hi", "value")
-    lo = 0
     vars: frozenset[Var] = frozenset()
 
     def __init__(self, value: int, hi: int) -> None:
@@ -44,14 +42,14 @@ class Nested:
     By `mode`: "div" is a quotient, "lookup" an entry of the kernel's table, below `size`, and any other a border.
     """
 
-    __slots__ = ("_hash", "hi", "index", "lo", "mode", "size", "vars")
+    __slots__ = ("_hash", "hi", "index", "mode", "size", "vars")
 
     def __init__(self, index: Index, size: int, mode: str) -> None:
         # Sums and products may wrap around in a kernel, but not on the way into an atom.
         if max(index.hi, -index.lo) >> 62:
             raise ValueError("padding and steps this large take an index past the limit of 2**62")
         self.index, self.size, self.mode, self.vars = index, size, mode, index.vars
-        self.lo, self.hi = 0, index.hi // size if mode == "div" else size - 1
+        self.hi = index.hi // size if mode == "div" else size - 1
         self._hash = hash((index.const, frozenset(index.terms.items()), size, mode))
 
     def __hash__(self) -> int:
@@ -72,7 +70,7 @@ class Nested:
         return divide(index, self.size) if self.mode == "div" else border(index, self.size, self.mode)
 
 
-Atom = Var | Offset | Nested
+Atom = Var | Offset | Nested  # each takes values from 0 to its `hi`
 Substitution = dict[Atom, "Index"]
 
 

@@ -69,6 +69,11 @@ class Program(NamedTuple):
     constants: dict[int, NDArray[Any]]
     statements: list[Statement]
 
+    @property
+    def own(self) -> range:
+        """The numbers of the constants and temporaries."""
+        return range(self.arguments, len(self.buffers))
+
 
 def lower(recipe: Recipe, results: Sequence[Buffer], inputs: Sequence[Buffer], *, for_gpu: bool) -> Program:
     lowering = _Lowering([*results, *inputs], for_gpu)
@@ -147,14 +152,10 @@ class _Lowering:
         variables = [Var(size) for size in samples.shape]
         at, puller = [ix.term(var) for var in variables], _Puller(self, Var(1), repeated=True)
         plane = [*at[: -step.rank], *[ix.ZERO] * step.rank]
-        scattered = (
-            puller(samples, at),
-            *[puller.read(self.store(grid), self.program.buffers[self.store(grid)], plane) for grid in grids],
-        )
+        scattered = puller(samples, at), *[puller.from_memory(grid, plane) for grid in grids]
         sample = step.sample(sums, Literal(0, format_of(step.dtype)), at, puller)._replace(scattered=scattered)
-        self.program.statements.append(
-            Statement(tuple([var for var in variables if var.extent > 1]), sample.source, sample)
-        )
+        variables = [var for var in variables if var.extent > 1]
+        self.program.statements.append(Statement(tuple(variables), sample.source, sample))
 
     def _path_to_warp(self, step: Step) -> list[Step] | None:
         """The steps from `step` down to a warp, if each of the warp's cells becomes one cell of `step`."""
@@ -188,13 +189,9 @@ class _Puller:
         lowering = self.lowering
         if type(step) is Constant and step.items.ndim == 0:
             return self._scalar(step)
-        if (
-            step in lowering.stored
-            or type(step) in (Constant, Warp, WarpAdjoint, Scatter)
-            or (step.sums and self.repeated)
-        ):
-            number = lowering.store(step)
-            return self.read(number, lowering.program.buffers[number], at)
+        is_stored = step in lowering.stored or type(step) in (Constant, Warp, WarpAdjoint, Scatter)
+        if is_stored or (step.sums and self.repeated):
+            return self.from_memory(step, at)
         return step.value(at, _Puller(lowering, self.unit, repeated=True) if step.repeats else self)
 
     def sample(self, warp: Warp, at: Coordinates) -> Value:
@@ -211,6 +208,10 @@ class _Puller:
         self.lowering.store(warp.operands[0])
         return warp.value(at, puller)
 
+    def from_memory(self, step: Step, at: Coordinates) -> Read:
+        number = self.lowering.store(step)
+        return self.read(number, self.lowering.program.buffers[number], at)
+
     def read(self, number: int, buffer: Buffer, at: Coordinates) -> Read:
         address: Index = ix.flatten(at, buffer.strides) + buffer.origin
         size = unit_size(buffer.dtype)
@@ -221,5 +222,4 @@ class _Puller:
     def _scalar(self, step: Constant) -> Value:
         if unit_size(step.dtype) == step.dtype.itemsize:
             return Literal(int.from_bytes(step.items.tobytes(), "little"), format_of(step.dtype))
-        number = self.lowering.store(Constant((), step.dtype, (), step.items))
-        return self.read(number, self.lowering.program.buffers[number], [])
+        return self.from_memory(Constant((), step.dtype, (), step.items), [])

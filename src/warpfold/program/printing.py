@@ -60,10 +60,8 @@ class _Printer:
         assert type(value) is Sample
         for axis, name in zip(value.axes, "xyz"):
             self.names[axis.cell], self.names[axis.tap] = name, ""
-        cells, positions = (
-            ", ".join("xyz"[: len(value.axes)]),
-            ", ".join([self.index(axis.position) for axis in value.axes]),
-        )
+        cells = ", ".join("xyz"[: len(value.axes)])
+        positions = ", ".join([self.index(axis.position) for axis in value.axes])
         matrix = "inverse matrix" if value.invert else "matrix"
         self.definitions.append(f"{cells} = {matrix} · ({positions}, 1), border {value.border}")
         return f"{value.interpolation}({self.value(value.interior)})"

@@ -117,8 +117,9 @@ def _splits(atoms: Iterable[Nested], splittable: set[Var]) -> dict[Var, tuple[Va
         if atom.mode in ("div", "wrap"):
             for var, coefficient in atom.index.terms.items():
                 inner, remainder = divmod(atom.size, abs(coefficient))
-                straddles = type(var) is Var and not remainder and 1 < inner < var.extent
-                if straddles and type(var) is Var and var in splittable and var.extent % inner == 0:
+                if type(var) is not Var or var not in splittable or remainder:
+                    continue
+                if 1 < inner < var.extent and var.extent % inner == 0:
                     splits[var] = Var(var.extent // inner), Var(inner)
     return splits
 
@@ -137,11 +138,9 @@ def _merge_adjacent(statement: Statement, found: Sequence[Index]) -> Statement:
     variables = []
     for *outer, whole in runs:
         if outer:
-            extent = whole.extent
-            for var in outer:
-                extent *= var.extent
-                replacements[var] = ZERO
-            replacements[whole] = term(merged := Var(extent))
+            merged = Var(math.prod([var.extent for var in (*outer, whole)]))
+            replacements.update(dict.fromkeys(outer, ZERO))
+            replacements[whole] = term(merged)
             whole = merged
         variables.append(whole)
     return statement.replace(replacements, variables)

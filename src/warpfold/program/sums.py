@@ -91,9 +91,8 @@ class Unslice(Step):
     def value(self, at: Coordinates, pull: Pull) -> Value:
         (taken,) = self.operands
         coordinates, guards = [], list[Guard]()
-        for i, start, step, movable, count, size in zip(
-            at, self.starts, self.steps, self.movable, taken.shape, self.shape
-        ):
+        axes = zip(at, self.starts, self.steps, self.movable, taken.shape, self.shape)
+        for i, start, step, movable, count, size in axes:
             distance = (i - slice_start(start, step, movable, count, size)) * (1 if step > 0 else -1)
             coordinates.append(ix.divide(distance, abs(step)))
             guards += Guard(ix.border(distance, abs(step), "wrap"), 1), Guard(coordinates[-1], count)
@@ -141,12 +140,8 @@ def _edge_readers(cell: Index, size: int, before: int, after: int) -> tuple[Var,
     is_first = ix.border(cell * -1 + 1, 2, "edge")
     is_last = ix.border(cell - (size - 2), 2, "edge")
     counter, count = Var(before + after + 1), is_first * before + is_last * after + 1
-    return (
-        counter,
-        count,
-        cell - is_first * before + ix.term(counter),
-        Guard(count - ix.term(counter) - 1, counter.extent),
-    )
+    position = cell - is_first * before + ix.term(counter)
+    return counter, count, position, Guard(count - ix.term(counter) - 1, counter.extent)
 
 
 def _sum(counters: list[Counter], guards: list[Guard], value: Value, step: Step) -> Value:

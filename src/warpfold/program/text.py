@@ -71,10 +71,8 @@ _parsed = lru_cache(maxsize=256)(json.loads)
 
 def _dtype(description: Any) -> DType:
     def as_tuples(fields: Any) -> Any:
-        return (
-            fields
-            if isinstance(fields, str)
-            else [(name, as_tuples(kind), *map(tuple, shape)) for name, kind, *shape in fields]
-        )
+        if isinstance(fields, str):
+            return fields
+        return [(name, as_tuples(kind), *map(tuple, shape)) for name, kind, *shape in fields]
 
     return named(description) if isinstance(description, str) else np.lib.format.descr_to_dtype(as_tuples(description))

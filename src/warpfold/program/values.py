@@ -144,18 +144,16 @@ def rebuild(
     if type(value) is Position:
         return Position(change(value.position))
     if type(value) is Apply:
-        return Apply(
-            value.operation, tuple([rebuild(part, change, change_guard) for part in value.operands]), value.format
-        )
+        operands = [rebuild(part, change, change_guard) for part in value.operands]
+        return Apply(value.operation, tuple(operands), value.format)
     if type(value) is Where:
         guards = [
             change_guard(each) if change_guard else Guard(change(each.position), each.size) for each in value.guards
         ]
         return where(guards, rebuild(value.value, change, change_guard), rebuild(value.other, change, change_guard))
     if type(value) is Sum:
-        return Sum(
-            value.tap, value.limit and change(value.limit), rebuild(value.value, change, change_guard), value.format
-        )
+        limit = value.limit and change(value.limit)
+        return Sum(value.tap, limit, rebuild(value.value, change, change_guard), value.format)
     if type(value) is Sample:
         return value._replace(
             axes=tuple([axis._replace(position=change(axis.position)) for axis in value.axes]),

@@ -49,10 +49,7 @@ class WarpAdjoint(Resampling):
         coarse = build.multiply(build.reshape(build.total(sizes, -1), planes), build.full(planes, _HEADROOM, FLOAT64))
         total: Step = Scatter(self.shape, FLOAT64, (terms, self.operands[1], coarse), *self.settings)
         if samples.dtype == FLOAT64:
-            fine = build.multiply(
-                coarse, build.full(planes, cells * 2.0**-45, FLOAT64)
-            )  # each sample has up to 64 taps
-            total = build.elementwise(
-                "add", total, Scatter(self.shape, FLOAT64, (*total.operands, fine), *self.settings)
-            )
+            fineness = build.full(planes, cells * 2.0**-45, FLOAT64)  # each sample has up to 64 taps
+            dropped = Scatter(self.shape, FLOAT64, (*total.operands, build.multiply(coarse, fineness)), *self.settings)
+            total = build.elementwise("add", total, dropped)
         return build.cast(total, samples.dtype)

@@ -50,9 +50,8 @@ def launcher(
     unlocks: bool,
 ) -> Callable[..., object]:
     """A builtin that runs `tasks` of `kernel` on the `arguments` that it picks: NumPy arrays or addresses.
-    Argument −1 is `table`.
-
-    If `threads` is above 1, its last argument is how many of them it may use. `unlocks` releases the GIL.
+    Argument −1 is `table`. If `threads` is above 1, the builtin's last argument is how many of them it may use.
+    `unlocks` releases the GIL.
     """
     chunk = max(tasks // (threads * 8), 1)
     words = [
@@ -83,9 +82,8 @@ def _definition() -> Any:
     with targets.lock:
         for name in _PYTHON_API:
             llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        address = code_cache.host_function(
-            ("launcher", object.__basicsize__, bytes.__basicsize__), _generate, counted=False
-        )
+        key = "launcher", object.__basicsize__, bytes.__basicsize__
+        address = code_cache.host_function(key, _generate, counted=False)
     fast_call = 0x80
     definition = (ctypes.c_void_p * 4)(
         ctypes.cast(ctypes.c_char_p(b"launch"), ctypes.c_void_p), address, fast_call, None
@@ -108,7 +106,7 @@ class _Words:
         return self.code.load(self.at(word), I64, 8)
 
     def __setitem__(self, word: Value | int, value: Operand) -> None:
-        self.code.store(self.at(word), value if isinstance(value, Value) else self.code.constant(I64, value), 8)
+        self.code.store(self.at(word), self._word(value), 8)
 
     def follow(self, word: Value | int) -> _Words:
         return _Words(self.code.load(self.at(word), POINTER, 8))
@@ -117,7 +115,7 @@ class _Words:
         return _Words(self.at(number * _SEAT_WORDS))
 
     def atomic(self, operation: str, word: int, value: Operand) -> Value:
-        operand = value if isinstance(value, Value) else self.code.constant(I64, value)
+        operand = self._word(value)
         return Value(self.code, self.code.builder.atomic_rmw(operation, self.at(word).ir, operand.ir, "seq_cst"))
 
     def peek(self, word: int) -> Value:
@@ -125,10 +123,11 @@ class _Words:
 
     def change(self, word: int, old: int, new: int) -> Value:
         """Whether the word held `old`, and so now holds `new`."""
-        builder = self.code.builder
-        return Value(
-            self.code, builder.extract_value(builder.cmpxchg(self.at(word).ir, I64(old), I64(new), "seq_cst"), 1)
-        )
+        outcome = self.code.builder.cmpxchg(self.at(word).ir, I64(old), I64(new), "seq_cst")
+        return Value(self.code, self.code.builder.extract_value(outcome, 1))
+
+    def _word(self, value: Operand) -> Value:
+        return value if isinstance(value, Value) else self.code.constant(I64, value)
 
 
 def _generate(module: Any, name: str) -> None:

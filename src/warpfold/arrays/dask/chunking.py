@@ -49,11 +49,8 @@ def grid_of(step: Step, grids: Mapping[Step, Grid], matrices: Callable[[Warp], F
             rank, batch = step.rank, _joined([grid[: -step.rank - 1], operands[1][:-2]])
             if not is_cut(grid[-rank:]):
                 return *batch, grid[-rank - 1], *uncut(shape[-rank:])
-            return (
-                *_views_apart(step, batch),
-                grid[-rank - 1],
-                *warped_grid(matrices(step), grid[-rank:], shape[-rank:]),
-            )
+            spatial = warped_grid(matrices(step), grid[-rank:], shape[-rank:])
+            return *_views_apart(step, batch), grid[-rank - 1], *spatial
     raise NotImplementedError(f"a {type(step).__name__} step cannot run on Dask arrays")
 
 
@@ -62,9 +59,8 @@ def _joined(grids: list[Grid]) -> Grid:
 
 
 def _sliced(edges: Edges, start: int, step: int, count: int) -> Edges:
-    return edges_at(
-        [-((start - cut) // step) if step > 0 else (start - cut) // -step + 1 for cut in edges[1:-1]], count
-    )
+    cuts = [-((start - cut) // step) if step > 0 else (start - cut) // -step + 1 for cut in edges[1:-1]]
+    return edges_at(cuts, count)
 
 
 def _padded(edges: Edges, before: int, size: int) -> Edges:

@@ -150,9 +150,8 @@ class Cutter:
     def _overlap_add(self, step: OverlapAdd, x: Step, box: Box) -> Step:
         rank = len(step.strides)
         kernel, positions, covered = x.shape[-2 * rank : -rank], [], list(box[:-rank])
-        for cells, taps, dilation, stride, count in zip(
-            box[-rank:], kernel, step.dilations, step.strides, x.shape[-rank:]
-        ):
+        axes = zip(box[-rank:], kernel, step.dilations, step.strides, x.shape[-rank:])
+        for cells, taps, dilation, stride, count in axes:
             # No fewer patches than a cell in the interior has, or the kernel would add them in another order.
             least = min(-(-taps * dilation // (2 * stride)), count)
             first = -(((taps - 1) * dilation - cells.start) // stride)

@@ -36,12 +36,11 @@ def warped_grid(matrices: Floats, source: Grid, size: Shape) -> Grid:
     while np.minimum(slopes @ (sides - 1) + 1, extents).prod(axis=-1).max() > MAX_CHUNKS * math.prod(chunk):
         axis = np.argmax(slopes.max(axis=(0, 1)) * (sides - 1))
         sides[axis] = -(-sides[axis] // 2)
-    return tuple(
-        [
-            edges if (side, n) == (longest(edges), edges[-1]) else subdivided((0, n), side)
-            for edges, side, n in zip(source, sides.tolist(), size)
-        ]
-    )
+    grid = [
+        edges if (side, n) == (longest(edges), edges[-1]) else subdivided((0, n), side)
+        for edges, side, n in zip(source, sides.tolist(), size)
+    ]
+    return tuple(grid)
 
 
 class Footprint:

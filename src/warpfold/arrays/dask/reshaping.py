@@ -59,10 +59,8 @@ def regridded(grid: Grid, shape: Shape) -> Grid:
 def flat_roll(step: Step) -> tuple[Step, int] | None:
     """The array and the shift, if `step` is an array that was flattened, rolled and given its shape back."""
     match step:
-        case Reshape(operands=(Roll(shifts=(int(shift),), operands=(Reshape(operands=(x,)),)),)) if (
-            x.shape == step.shape
-        ):
-            return x, shift
+        case Reshape(operands=(Roll(shifts=(int(shift),), operands=(Reshape(operands=(x,)),)),)):
+            return (x, shift) if x.shape == step.shape else None
     return None
 
 

@@ -51,13 +51,12 @@ def _program(recipe: Recipe, *, for_gpu: bool) -> Program:
 
 
 def _temporaries(program: Program) -> list[int]:
-    return [k for k in range(program.arguments, len(program.buffers)) if k not in program.constants]
+    return [k for k in program.own if k not in program.constants]
 
 
 def _summary(program: Program) -> str:
     """The extra buffers, which a saved computation could have from a release that lowers the recipe differently."""
-    extra = range(program.arguments, len(program.buffers))
-    return " ".join([f"{'ct'[k not in program.constants]}{program.buffers[k].span}" for k in extra])
+    return " ".join([f"{'ct'[k not in program.constants]}{program.buffers[k].span}" for k in program.own])
 
 
 @lru_cache(maxsize=1024)

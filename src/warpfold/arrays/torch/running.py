@@ -69,9 +69,8 @@ def is_traced(tensors: Sequence[Tensor]) -> bool:
 def _load(kind: Any, recipe: str, sizes: tuple[int, ...]) -> Any:
     loaded = text.loads(recipe, sizes)
     # Traced matrices go unchecked, but nothing may silently drop the last row of a square one.
-    is_square = any(
-        type(step) is Matrices and step.shape != step.operands[0].shape for step in in_order(loaded.outputs)
-    )
+    stacks = [step for step in in_order(loaded.outputs) if type(step) is Matrices]
+    is_square = any(step.shape != step.operands[0].shape for step in stacks)
     return kind(loaded, checks_matrices=is_square)
 
 

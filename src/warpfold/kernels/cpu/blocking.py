@@ -60,11 +60,8 @@ def blocked(
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
 
     cells = {var: tiling.loops[var].step if var in tiling.loops else var.extent for var in (*in_target, *tiling.loops)}
-    _grow(
-        cells,
-        [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target,
-        runs.source * period // read.format.size,
-    )
+    in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
+    _grow(cells, in_source, runs.source * period // read.format.size)
     _grow(cells, in_target, runs.target // target.format.size)
     for var in in_target:
         others = math.prod(cells.values()) // cells[var] * target.format.size

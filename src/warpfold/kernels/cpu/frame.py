@@ -22,9 +22,8 @@ def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: boo
         return code.at_entry(("pointer", k), lambda: code.load(code.offset(table, 8 * k), POINTER, 8))
 
     pointers = [pointer(k) for k in range(template.buffers)]
-    return Indexer(code, template, numbers, gpu=gpu), Buffers(
-        pointers, fault=pointer(len(pointers)) if checked else None
-    )
+    fault = pointer(len(pointers)) if checked else None
+    return Indexer(code, template, numbers, gpu=gpu), Buffers(pointers, fault=fault)
 
 
 def generate(template: Template, target: Target, checked: bool, module: Any, name: str) -> None:
@@ -61,6 +60,5 @@ def _cells_past_line(
 ) -> Value:
     """How far into a cache line the row of `access` at the outer `variables` starts."""
     start = indexer.index(access.address, Point(defaultdict(int, variables))) - indexer.number(Param(2 * access.buffer))
-    return (
-        indexer.code.address(buffers.pointers[access.buffer]) + start & indexer.number(mask)
-    ) >> access.size.bit_length() - 1
+    address = indexer.code.address(buffers.pointers[access.buffer]) + start
+    return (address & indexer.number(mask)) >> access.size.bit_length() - 1

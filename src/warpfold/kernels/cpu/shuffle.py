@@ -63,9 +63,8 @@ def _shuffled(statement: Statement, lanes: int, has_bit_masks: bool) -> Shuffled
             break
         wanted = -(-4 * lanes // cells)
         if var.extent > 2 * wanted and not any(var in knot for knot in tied):
-            run.insert(
-                0, tiling.tile(var, min(lanes // math.gcd(cells, lanes), 2 * wanted) if cells > 1 else 4 * lanes)
-            )
+            side = min(lanes // math.gcd(cells, lanes), 2 * wanted) if cells > 1 else 4 * lanes
+            run.insert(0, tiling.tile(var, side))
             cells *= run[0].extent
             break
         run.insert(0, tiling.unroll(var, var.extent))
@@ -156,11 +155,8 @@ class _Block:
         if type(value) is Sum and value.limit is None and value.tap.extent <= MAX_WINDOWS:
             total: Value = Literal(0, value.format)
             for tap in range(value.tap.extent):
-                total = Apply(
-                    "add",
-                    (total, self.value(values.substitute(value.value, {value.tap: constant(tap)}), live)),
-                    value.format,
-                )
+                addend = self.value(values.substitute(value.value, {value.tap: constant(tap)}), live)
+                total = Apply("add", (total, addend), value.format)
             return total
         if type(value) not in (Read, Literal):
             raise _Unsuited
@@ -177,11 +173,8 @@ class _Block:
             raise _Unsuited
         if highest - lowest < (lanes - 1) * size:
             return self.read_apart(read, offsets, base, live)
-        least = (
-            2
-            if any(type(atom) is Nested and _is_shifted(atom) for atom in read.address.terms if atom.vars <= self.inner)
-            else 1
-        )
+        seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
+        least = 2 if any(map(_is_shifted, seams)) else 1
         left, control, covers = live, np.zeros(self.shape, np.int64), list[tuple[NDArray[Any], NDArray[np.bool_]]]()
         while len(covers) < least or left.any():
             self.count_window()

@@ -65,7 +65,8 @@ def generate_for_host(template: Template, target: Target, module: Any, name: str
     code = indexer.code
     threads = code.arguments[3].to(indexer.scalar_type)
     buffers = buffers._replace(shared=code.stack(template.shared_bytes))
-    with code.loop(0, threads if template.thread is not None else (threads + (THREADS - 1)) >> 8) as group:
+    groups = threads if template.thread is not None else (threads + (THREADS - 1)) >> THREADS.bit_length() - 1
+    with code.loop(0, groups) as group:
         if buffers.shared is not None and template.shared_bytes:
             with code.loop(0, indexer.number(template.shared_bytes)) as byte:
                 code.store(code.offset(buffers.shared, byte), code.constant(I8, 0xA5))

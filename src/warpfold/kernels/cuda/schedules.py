@@ -30,7 +30,7 @@ THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of me
 
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
-        return _sample(statement, sample, buffers)
+        return _sample(statement, sample)
     statement = widened(absorbed(statement, MAX_ALIGNMENT))
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
@@ -56,11 +56,8 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
         if terms.get(channel) == size and channel.extent <= MAX_STEP and terms.get(inner) == channel.extent * size:
             return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(channel, MAX_STEP))
     if outer and inner.extent <= MAX_STEP and target.format.size <= 2:
-        lanes = min(
-            aligned_lanes(read, outer[-1], buffers),
-            most,
-            floor_power(THREAD_BYTES // (inner.extent * target.format.size)),
-        )
+        in_flight = floor_power(THREAD_BYTES // (inner.extent * target.format.size))
+        lanes = min(aligned_lanes(read, outer[-1], buffers), most, in_flight)
         if lanes * size >= 4:
             return _flat(tiling, tiling.tile(outer[-1], lanes), tiling.unroll(inner, MAX_STEP))
     return None
@@ -84,9 +81,9 @@ def _is_scattered(statement: Statement, read: Read) -> bool:
                 items, span = items * box[var], span + stride * (box[var] - 1)
         return items
 
-    return (run(4 * WARP) < min(8, 64 // size) or run(16 * THREADS) * size < 64) and run(math.inf) >= max(
-        16, 2 * run(4 * WARP)
-    )
+    by_warp = run(4 * WARP)
+    is_short = by_warp < min(8, 64 // size) or run(16 * THREADS) * size < 64
+    return is_short and run(math.inf) >= max(16, 2 * by_warp)
 
 
 def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -105,16 +102,15 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
         return _unrolled(statement, read, inner, lanes, 4 // lanes)
     copies = THREAD_BYTES // (most * size)
     if lanes < most:
-        return _across_rows(statement, most, max(copies, 1), buffers)
-    apart = [var for var in statement.vars[:-1] if abs(statement.target.address.terms.get(var, 0)) >= 4 * WARP]
-    for var, stride in by_stride(read, apart):
+        return _across_rows(statement, most, max(copies, 1))
+    for var, stride in by_stride(read, _far_apart(statement)):
         if stride <= 4 * size and var.extent <= MAX_STEP:  # neighbouring taps, which share most of their loads
             tiling = Tiling(statement)
             return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP))
     return _unrolled(statement, read, inner, lanes, copies)
 
 
-def _across_rows(statement: Statement, lanes: int, copies: int, buffers: Sequence[Buffer]) -> Schedule:
+def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
     """Rows that hold no whole number of vectors are joined until they do, so that stores are wide and aligned."""
     *outer, inner = statement.vars
     group = contiguous_group(statement.target, inner, outer, math.inf)
@@ -139,11 +135,7 @@ def _across_rows(statement: Statement, lanes: int, copies: int, buffers: Sequenc
 def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: int) -> Schedule:
     """Vectors along `inner`, in `copies` that lie at least a warp's store apart."""
     tiling = Tiling(statement)
-    apart = [
-        var
-        for var in statement.vars[:-1]
-        if abs(statement.target.address.terms.get(var, 0)) >= 4 * WARP and var.extent >= copies
-    ]
+    apart = [var for var in _far_apart(statement) if var.extent >= copies]
     linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
     if copies > 1 and apart:
         return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((linear or apart)[-1], copies))
@@ -156,11 +148,16 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     return _flat(tiling, tiling.tile(rest if var is inner else inner, lanes), copy)
 
 
+def _far_apart(statement: Statement) -> list[Var]:
+    """The outer variables that step by at least a warp's store in the target."""
+    return [var for var in statement.vars[:-1] if abs(statement.target.address.terms.get(var, 0)) >= 4 * WARP]
+
+
 def _flat(tiling: Tiling, lane: Var, *unrolled: Var) -> Schedule:
     return Schedule("rows", list(tiling.loops.values()), [Phase(tiling.tiled(), lane, unrolled)])
 
 
-def _sample(statement: Statement, sample: Sample, buffers: Sequence[Buffer]) -> Schedule:
+def _sample(statement: Statement, sample: Sample) -> Schedule:
     """A block covers a square of the image, so that its taps are near each other at any angle."""
     tiling = Tiling(statement)
     (x, y, *_), channel, is_deep = sample_vars(statement, sample)

@@ -14,7 +14,10 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-MAX_CELLS, MAX_BYTES, MAX_LANES, WHOLE = 4096, 16384, 4, 63
+MAX_CELLS, MAX_BYTES = 4096, 16384  # of a box
+MAX_LANES = 4
+WHOLE = 63  # the longest axis that a box takes whole
+_SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
 
 
 def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -40,15 +43,12 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
         address += ix.term(cells[var], stride)
         stride *= sides[var]
     staged, thread = Read(SHARED, address, target.format), Var(THREADS)
+    load_order, store_order = ([cells[var] for var in order if var in cells] for order in (in_source, in_target))
     phases = [
-        _spread(
-            Statement((), staged, tiled.value), [cells[var] for var in in_source if var in cells], load_lanes, thread
-        ),
-        _spread(
-            Statement((), tiled.target, staged), [cells[var] for var in in_target if var in cells], store_lanes, thread
-        ),
+        _spread(Statement((), staged, tiled.value), load_order, load_lanes, thread),
+        _spread(Statement((), tiled.target, staged), store_order, store_lanes, thread),
     ]
-    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // 9216) * 9216)
+    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
 
 
 def _lanes(access: Read, var: Var, buffers: Sequence[Buffer]) -> int:
