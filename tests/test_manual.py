@@ -12,7 +12,8 @@ import warpfold as wf
 from docs.pictures import draw
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["docs/guide.md", "docs/porting.md", "docs/dask.md"]
+PAGES = [f"docs/{name}.md" for name in ("guide", "porting", "fusion", "pytorch", "jax", "dask")]
+LIBRARIES = {"docs/pytorch.md": "torch", "docs/jax.md": "tests.jax_setup", "docs/dask.md": "dask.array"}
 each_page = pytest.mark.parametrize("page", PAGES)
 SOURCES = [path for path in sorted((ROOT / "src").rglob("*.py")) if ">>> " in path.read_text("utf-8")]
 
@@ -32,6 +33,8 @@ def test_docstrings(path):
 @each_page
 def test_python_blocks(page):
     """A page's blocks are one script, whose assertions are the page's claims."""
+    if page in LIBRARIES:
+        pytest.importorskip(LIBRARIES[page])
     text, names = (ROOT / page).read_text("utf-8"), {"__name__": "manual"}
     blocks = list(re.finditer(r"^```python\n(.*?)^```", text, re.DOTALL | re.MULTILINE))
     assert blocks
