@@ -8,7 +8,7 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import warpfold as wf
-from tests.test_dask import assert_same_warp
+from tests.compare import assert_same
 
 
 def test_a_killed_worker_changes_nothing(rng, tmp_path):
@@ -29,4 +29,4 @@ def test_a_killed_worker_changes_nothing(rng, tmp_path):
         workers = client.run(os.getpid).values()
         result = client.compute(lazy).result(timeout=120)
     assert int((tmp_path / "killed").read_text()) in workers
-    assert_same_warp(result, pipeline(image, lambda x: x))
+    assert_same(result, pipeline(image, lambda x: x))

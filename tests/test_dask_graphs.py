@@ -15,7 +15,7 @@ import warpfold as wf
 from benchmarks import out_of_core
 from tests import generate, reference
 from tests.compare import assert_close, assert_same
-from tests.test_dask import assert_same_warp, chunked, computed
+from tests.test_dask import chunked, computed
 from warpfold.arrays import dispatch
 
 IMAGE = np.arange(48 * 48, dtype=np.float32).reshape(48, 48)
@@ -40,7 +40,7 @@ def test_a_warp_reads_only_the_chunks_that_it_needs(border):
     x = da.from_array(IMAGE, 12)
     result = wf.warp_affine(x, TURN, border=border)
     assert result.chunks == x.chunks
-    assert_same_warp(computed(result), wf.warp_affine(IMAGE, TURN, border=border))
+    assert_same(computed(result), wf.warp_affine(IMAGE, TURN, border=border))
     # Each chunk as a channel of its own shows where its cells are used.
     numbers = list(np.ndindex(x.numblocks))
     masks = np.stack([np.kron(np.eye(16)[k].reshape(4, 4), np.ones((12, 12))) for k in range(16)])
@@ -76,7 +76,7 @@ def test_turning_a_volume_about_an_axis_keeps_its_slabs_apart():
 def test_no_task_holds_much_of_the_array(call):
     x = da.from_array(IMAGE, (8, 16))
     result = call(x)
-    assert_same_warp(computed(result), call(IMAGE))
+    assert_same(computed(result), call(IMAGE))
     assert most_cells_held(result, x) <= IMAGE.size / 2
 
 
@@ -132,7 +132,7 @@ def test_lazy_matrices_serve_any_image():
     matrices = np.stack([TURN, TURN / 2])
     for image in IMAGE, da.from_array(IMAGE, 24):
         result = wf.warp_affine(image, da.from_array(matrices, 1))
-        assert_same_warp(computed(result), wf.warp_affine(IMAGE, matrices))
+        assert_same(computed(result), wf.warp_affine(IMAGE, matrices))
 
 
 @pytest.mark.seeded(3)
@@ -159,7 +159,7 @@ def test_tuples_constant_matrices_and_long_chains():
         return y, wf.warp_affine(x, TURN.tolist())
 
     for lazy, expected in zip(both(da.from_array(IMAGE, (24, 48))), both(IMAGE), strict=True):
-        assert_same_warp(computed(lazy), expected)
+        assert_same(computed(lazy), expected)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", ">i2", "datetime64[ns]", generate.RECORD], ids=str)
@@ -207,7 +207,7 @@ def test_the_benchmark_gives_both_libraries_the_same_work():
     volume, matrix = da.from_array(IMAGE.reshape(4, 24, 24), (2, 12, 12)), out_of_core.rotation(24, 30)
     ours, theirs = out_of_core.with_warpfold(volume, matrix), out_of_core.with_dask_image(volume, matrix)
     assert ours.chunks == theirs.chunks
-    assert_same_warp(computed(ours), theirs.compute())
+    assert_close(computed(ours), expected := theirs.compute(), atol=4e-6 * max(np.abs(expected).max(), 1))
 
 
 def test_dask_is_not_imported_first():

@@ -197,7 +197,7 @@ jax.monitoring.register_event_listener(lambda event, **_: hits.append(event.ends
 x = jax.device_put(np.arange(5))
 results = {shift: wf.roll(x, shift).tolist() for shift in map(int, sys.argv[1:])}
 print(results[1], results[2], sum(hits))
-y = jax.device_put(np.ones((1500, 1500), np.float32))
+y = jax.device_put(np.ones((8000, 8000), np.float32))
 for _ in range(20):  # still running when Python exits
     y = wf.permute(y)
 """

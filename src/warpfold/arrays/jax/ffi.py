@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import ctypes
+import time
 from collections.abc import Callable
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
 from typing import Any
@@ -117,8 +119,18 @@ def handler(name: str, run: Callable[[Frame], None]) -> int:
 
     callback = CFUNCTYPE(None, c_void_p, POINTER(c_size_t))(serve)
     interrupted = _new_error("warpfold: the call was interrupted", _CANCELLED)
-    links = (c_void_p * 2)(ctypes.cast(callback, c_void_p), ctypes.addressof(interrupted))
+    # The last two count the calls under way, and say whether Python is exiting.
+    links = (c_void_p * 4)(ctypes.cast(callback, c_void_p), ctypes.addressof(interrupted))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object((callback, interrupted, links)))  # XLA never lets go of a handler
+
+    @atexit.register
+    def close() -> None:
+        """A thread that enters a finalising Python never returns, and XLA would wait for it for ever."""
+        links[3] = 1
+        while True:
+            time.sleep(0.001)  # first, so that the flag is seen before the count is read
+            if not links[2]:
+                return
 
     def generate(module: Any, symbol: str) -> None:
         code = Function(module, symbol, [value.POINTER], value.I64)
@@ -128,8 +140,13 @@ def handler(name: str, run: Callable[[Frame], None]) -> int:
 
         (frame,), outcome = code.arguments, code.stack(8)
         table = value.Value(code, ir.GlobalVariable(module, value.I8, name))
+        table.ir.type = value.POINTER
         code.store(outcome, code.constant(value.I64, _UNFINISHED), 8)
-        code.call(follow(table, 0), VOID, frame, outcome)
+        calls = code.offset(table, 16).ir
+        code.builder.atomic_rmw("add", calls, value.I64(1), "seq_cst")
+        with code.when(code.load(code.offset(table, 24), value.I64, 8).equals(0)):
+            code.call(follow(table, 0), VOID, frame, outcome)
+        code.builder.atomic_rmw("sub", calls, value.I64(1), "seq_cst")
         with code.when(code.load(outcome, value.I64, 8).equals(_UNFINISHED)):
             new_error = follow(follow(frame, _Frame.api.offset), _Api.new_error.offset)
             code.store(outcome, code.call(new_error, value.I64, follow(table, 8)), 8)
