@@ -11,15 +11,14 @@ import torch.nn.functional as F
 from torch import nn
 
 import warpfold as wf
+from warpfold.porting import from_affine_grid
 
 SIDE = 24
 
 
 def warp(images, theta):
     """`theta` is as `affine_grid` takes it: destination to source, where the image spans -1 to 1."""
-    linear, centre = theta[..., :2], (SIDE - 1) / 2
-    shift = theta[..., 2] * SIDE / 2 + centre * (1 - linear.sum(-1))
-    return wf.warp_affine(images, torch.cat([linear, shift[..., None]], -1), inverse=True)
+    return wf.warp_affine(images, from_affine_grid(theta, images.shape[-2:]), inverse=True)
 
 
 def plain_warp(images, theta):
