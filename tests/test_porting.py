@@ -58,7 +58,7 @@ def test_nibabel(rng):
 @pytest.mark.parametrize("padding", ["VALID", "SAME"])
 def test_extract_patches(rng, padding):
     """Against XLA, whose padding is TensorFlow's but whose patches are channel-major."""
-    lax = pytest.importorskip("jax.lax")
+    lax = pytest.importorskip("tests.jax_setup").jax.lax
     images = rng.random((2, 10, 13, 3), np.float32)
     patches = lax.conv_general_dilated_patches(
         images, (3, 2), (2, 3), padding, rhs_dilation=(1, 2), dimension_numbers=("NHWC", "HWIO", "NHWC")
