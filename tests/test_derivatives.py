@@ -104,3 +104,39 @@ def test_a_non_finite_cotangent_reaches_only_its_own_taps(backend, rng):
     (gradient,) = run(backend, vjp(recipe, [0]), *arrays, cotangent)
     assert np.isposinf(gradient).sum() == 4
     np.testing.assert_array_equal(gradient[np.isfinite(gradient)], expected[np.isfinite(gradient)])
+
+
+ODD_MATRICES = [
+    [[1, 0, 0], [0, 1, 0]],
+    [[0, 1, -0.5], [-1, 0, 6]],
+    [[0, 0, 2.25], [0, 0, 3]],  # every sample on one spot
+    [[0.5, 0.25, 1], [1, 0.5, -2]],  # all on one line
+    [[0, 0.7, 0], [0, -0.3, 4]],
+    [[0.3, 0, 1], [1e-9, 0, 2]],
+    [[0.5, 0.25, 1], [1, 0.5 + 1e-12, -2]],
+    [[2.0**80, -(2.0**80), 0], [0, 1, 0]],  # only the diagonal stays in the image
+    [[1e200, 0, 0], [0, 1e200, 0]],
+    [[1e-310, 0, 1], [0, 1, 1e9]],
+    [[0.1, 0.02, 3], [-0.02, 0.1, 3]],
+    [[3.1, 1.7, -9], [-1.7, 3.1, 2]],
+]
+
+
+@pytest.mark.parametrize("interpolation", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("dtype", "channels", "last"), [("float32", 3, False), ("complex128", 1, False), ("f4", 6, True)]
+)
+def test_the_gradient_is_the_transpose_for_degenerate_matrices(backend, rng, interpolation, dtype, channels, last):
+    matrices, source, size = np.concatenate([ODD_MATRICES, rng.normal(0, 1, (8, 2, 3))]), (9, 7), (11, 13)
+    options = {"size": size, "inverse": True, "interpolation": interpolation}
+    one_hot = np.eye(63, dtype=np.finfo(dtype).dtype).reshape(63, *source)
+    weights = backend(wf.warp_affine, one_hot, matrices, channels_last=False, **options)
+    shape = (len(matrices), *source, channels) if last else (len(matrices), channels, *source)
+    x, m = Input(shape, np.dtype(dtype), ()), Input(matrices.shape, matrices.dtype, ())
+    y = wf.warp_affine(Placeholder(x), Placeholder(m), channels_last=last, **options).step
+    cotangent = noise(rng, y)
+    (gradient,) = run(
+        backend, vjp(Recipe("warp", (x, m), (y,), True), [0]), np.zeros(shape, dtype), matrices, cotangent
+    )
+    expected = np.einsum("nsyx,nyxc->nsc" if last else "nsyx,ncyx->ncs", weights, cotangent)
+    np.testing.assert_allclose(gradient, expected.reshape(shape), atol=200 * np.finfo(dtype).eps)

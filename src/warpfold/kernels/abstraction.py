@@ -150,7 +150,8 @@ class _Body:
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)
         parameters.static.update(taps[: unrolled[0]])
-        source, room = self.accesses.words(sample.source, taps) if self.gathered else (self.node(sample.source), ())
+        takes_words = self.gathered and not sample.is_adjoint
+        source, room = self.accesses.words(sample.source, taps) if takes_words else (self.node(sample.source), ())
         self.gathered = frozenset()
         fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
@@ -168,6 +169,7 @@ class _Body:
             orders=sample.orders,
             format=sample.format,
             scattered=tuple(scattered),
+            is_adjoint=sample.is_adjoint,
             fills_zero=fills_zero,
             is_finite=sample.source.format.is_integer and fills_zero,
             rows=parameters.optional(rows),

@@ -9,6 +9,7 @@ from functools import partial
 from warpfold.jit.shuffles import blend, permute_bytes
 from warpfold.jit.value import I32, I64, Value, integer, pack, where
 from warpfold.kernels.block_sampling import BlockSampler
+from warpfold.kernels.gathering import Gatherer
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
@@ -61,7 +62,7 @@ class Evaluator:
             return [self._select(node, point, guards) for point in points]
         if isinstance(node, Total):
             return self._total(node, points, guards)
-        sampler = Sampler if node.rows is None else BlockSampler
+        sampler = Gatherer if node.is_adjoint else Sampler if node.rows is None else BlockSampler
         return sampler(node, self.memory, self.arithmetic, self._values_in, points[0]).sample(points)
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:

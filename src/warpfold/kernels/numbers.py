@@ -84,7 +84,7 @@ class Arithmetic:
 
 def float_type(number: Format) -> Type:
     """The type in which a floating or complex format is computed."""
-    return F64 if number.size // (1 + (number.kind == "complex")) == 8 else F32
+    return F64 if number.size // number.parts == 8 else F32
 
 
 def _multiply(a: Parts, b: Parts) -> Parts:
@@ -127,7 +127,7 @@ def _cast(parts: Parts, source: Format, result: Format) -> Parts:
         if not real.is_float and source.size < 4:
             parts, signed = [real.to(I32, signed=signed)], True  # the conversion that every target has
         converted = [part.to(kind, signed=signed) for part in parts]
-        return [*converted, real.code.constant(kind, 0)][: 1 + (result.kind == "complex")]
+        return [*converted, real.code.constant(kind, 0)][: result.parts]
     if real.is_float:
         # Out of range, LLVM's conversion is undefined where NumPy's is just arbitrary.
         through, is_signed = 4 if result.size < 4 or result[:2] == ("int", 4) else 8, result[:2] != ("uint", 8)

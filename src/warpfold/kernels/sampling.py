@@ -137,8 +137,11 @@ class Sampler:
         fetch = partial(self.evaluate, memory, source)
         if self.taps == 1:
             return [bits.splat(self.lanes) for bits in fetch(points)]
-        parts = self._blend(fetch, points, weights, unrolled)
-        each = len(parts) // len(points)
+        return self.encoded(self._blend(fetch, points, weights, unrolled))
+
+    def encoded(self, parts: Parts) -> list[Value]:
+        """The bits of each point, from every part of every point."""
+        each = self.node.format.parts
         return [self.arithmetic.encode(parts[i : i + each], self.node.format) for i in range(0, len(parts), each)]
 
     def _matrix(self, point: Point) -> Sequence[Sequence[Value]]:
@@ -181,10 +184,9 @@ class Sampler:
         swaps = self.taps == 4
         if len(inner) >= unrolled:
             zero = self.code.constant(own[0].element, -0.0).splat(self.lanes)
-            count = len(points) * (1 + (node.format.kind == "complex"))
             return self.code.accumulate(
                 self.indexer.number(self.taps),
-                [zero] * count,
+                [zero] * (len(points) * node.format.parts),
                 lambda turn, sums: add_tap(where(turn < 2, 1 - turn, turn) if swaps else turn, sums),
             )
         first, *others = (1, 0, 2, 3) if swaps else (0, 1)

@@ -121,6 +121,7 @@ class Interpolation(NamedTuple):
     orders: tuple[int, ...]
     format: Format
     scattered: tuple[Node, ...]
+    is_adjoint: bool
     fills_zero: bool  # any blend of that fill is exact
     is_finite: bool  # whether every tap is known to be
     rows: int | None  # the unrolled variable along y, if lanes are arranged as blocks

@@ -25,6 +25,11 @@ class Format(NamedTuple):
         return self.kind if self.kind == "bool" else f"{self.kind}{8 * self.size}"
 
     @property
+    def parts(self) -> int:
+        """The real numbers in one item."""
+        return 2 if self.kind == "complex" else 1
+
+    @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
 

@@ -18,7 +18,7 @@ from warpfold.program.statement import Statement, simplify
 from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Pad, Reshape, Roll, Shape, Step
 from warpfold.program.sums import Unpad, Unslice
 from warpfold.program.values import Apply, Literal, Read, Sample, Value
-from warpfold.program.warp import Warp
+from warpfold.program.warp import Resampling, Warp
 from warpfold.program.warp_adjoint import Scatter, WarpAdjoint
 
 MAX_ALIGNMENT = 16  # no access needs more
@@ -130,7 +130,8 @@ class _Lowering:
         variables = [Var(size) for size in first.shape]
         at: Coordinates = [ix.term(var) for var in variables]
         puller = _Puller(self, unit)
-        value = puller.sample(first, at) if type(first) is Warp and first not in self.stored else puller(first, at)
+        is_sampled = isinstance(first, Resampling) and first not in self.stored
+        value = puller.sample(first, at) if is_sampled else puller(first, at)
         # A warp loops in its own order, so what follows it is pushed forward to the store instead.
         for later in reversed(after):
             if type(later) is Elementwise:
@@ -194,7 +195,7 @@ class _Puller:
             return self.from_memory(step, at)
         return step.value(at, _Puller(lowering, self.unit, repeated=True) if step.repeats else self)
 
-    def sample(self, warp: Warp, at: Coordinates) -> Value:
+    def sample(self, warp: Step, at: Coordinates) -> Value:
         """A warp's cell. Taps read memory directly, so a source that is more than a cast of a view is stored."""
         puller = _Puller(self.lowering, self.unit, repeated=True)
         value = warp.value(at, puller)

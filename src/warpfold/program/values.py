@@ -81,6 +81,7 @@ class Sample(NamedTuple):
     orders: tuple[int, ...]  # of differentiation
     format: Format
     scattered: tuple[Value, ...] = ()  # for the adjoint: the value to add to the source at each tap, and its grids
+    is_adjoint: bool = False  # for the adjoint as a gather: positions are in the warp's source, cells in its result
 
     @property
     def source(self) -> Read:

@@ -38,8 +38,13 @@ class Resampling(Step):
     def settings(self) -> tuple[bool, str, str, tuple[int, ...]]:
         return self.invert, self.interpolation, self.border, self.orders
 
+    @property
+    def taps(self) -> int:
+        """The side of the square of cells that is read at once."""
+        return TAPS[self.interpolation]
+
     def sample(self, images: Step, fill: Value, at: Coordinates, pull: Pull) -> Sample:
-        rank, taps = self.rank, TAPS[self.interpolation]
+        rank, taps = self.rank, self.taps
         axes = [
             SampleAxis(position, Var(max(size - taps + 1, 1)), Var(2 * REACH), Var(taps), size)
             for position, size in zip(at[-rank:], images.shape[-rank:])
