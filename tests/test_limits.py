@@ -36,6 +36,8 @@ ABSURD = [
     lambda: wf.pad(ROW, 10**100),
     lambda: wf.pad(np.ones((1,) * 64), 1),
     lambda: wf.pad(ROW, ENDLESS),
+    lambda: wf.pad(ROW, 1, fill=range(10**8)),
+    lambda: wf.pad(ROW, 1, fill=np.broadcast_to(1, (10**4, 10**4))),
     lambda: wf.permute(ROW, ENDLESS),
     lambda: wf.roll(ROW, itertools.count(), 0),
     lambda: wf.flip(np.broadcast_to(ROW, (2**50, 3))),

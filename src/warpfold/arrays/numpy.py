@@ -2,7 +2,6 @@
 
 import ctypes
 from collections.abc import Callable, Hashable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from warpfold.arrays.library import Array, EagerLibrary, Placement
 from warpfold.program.dtypes import DType
 from warpfold.program.lowering import Buffer
 from warpfold.program.steps import Shape
+from warpfold.runtime import numpy_blocks
 
 
 class NumPy(EagerLibrary):
@@ -34,7 +34,7 @@ class NumPy(EagerLibrary):
         return lambda x: x
 
     def allocator(self, like: Array, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        return partial(np.empty, shape, dtype)
+        return numpy_blocks.allocator(shape, dtype)
 
     def host_view(self, x: Array) -> NDArray[Any]:
         return np.asarray(x)

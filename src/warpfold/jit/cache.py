@@ -21,6 +21,11 @@ class CacheInfo(NamedTuple):
     loaded: int
 
 
+_PYTHON_API = (
+    "PyLong_AsVoidPtr", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef", "PyErr_NoMemory",
+    "PyThread_start_new_thread", "PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock",
+    "PyCapsule_New", "PyCapsule_GetName", "PyCapsule_GetPointer",
+)  # fmt: skip
 _counts = {"compiled": 0, "loaded": 0}
 _addresses: dict[Hashable, int] = {}
 
@@ -63,6 +68,8 @@ def host_function(key: Hashable, generate: Generator, *, counted: bool = True) -
 
 @cache
 def _engine() -> Any:
+    for name in _PYTHON_API:  # which generated code may call
+        llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), targets.machine(targets.host()))
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # threads may still be in its code when Python exits
     return engine

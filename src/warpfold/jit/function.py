@@ -18,10 +18,13 @@ VOID = ir.VoidType()
 class Function:
     """Emits each pure computation once, so that kernels can restate what they need instead of passing it around."""
 
-    def __init__(self, module: Any, name: str, parameters: Sequence[Type], result: Type = VOID) -> None:
+    def __init__(
+        self, module: Any, name: str, parameters: Sequence[Type], result: Type = VOID, *, internal: bool = False
+    ) -> None:
         self.module = module
         self.ir = ir.Function(module, ir.FunctionType(result, parameters), name)
         self.ir.attributes.add("nounwind")
+        self.ir.linkage = "internal" if internal else ""
         self._entry, self.builder = (ir.IRBuilder(self.ir.append_basic_block()) for _ in range(2))
         self._entry.position_before(self._entry.branch(self.builder.block))
         self.arguments = [Value(self, argument) for argument in self.ir.args]
@@ -180,11 +183,13 @@ class Function:
         with self._cycle([]) as (_, repeat_while):
             repeat_while(body(), [])
 
-    def finish(self, result: Value | None = None) -> None:
+    def finish(self, result: Value | None = None) -> Value:
+        """Return from the function. Gives its address."""
         if result is None:
             self.builder.ret_void()
         else:
             self.builder.ret(result.ir)
+        return Value(self, self.ir)
 
     @contextmanager
     def _cycle(self, initial: Sequence[Value]) -> Iterator[tuple[list[Value], Callable[[Value, list[Value]], None]]]:

@@ -13,7 +13,7 @@ from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.kernels.schedule import Schedule
 from warpfold.launch import gpu, host
 from warpfold.program.lowering import Program
-from warpfold.runtime import cuda
+from warpfold.runtime import cuda, numpy_blocks
 
 # Takes the results and the inputs: addresses, or on the host NumPy arrays. Beside a GPU, host inputs are bytes.
 Executable = Callable[..., object]
@@ -42,12 +42,14 @@ def on_host(program: Program, checked: str | None = None) -> Executable:
         else host.launch(statement, schedule, buffers)
         for statement, schedule in zip(program.statements, chosen)
     ]
-    own = [(program.constants.get(k), buffers[k].span) for k in program.own]
+    own = [
+        (program.constants.get(k), numpy_blocks.allocator((buffers[k].span,), np.dtype(np.uint8))) for k in program.own
+    ]
     if len(launches) == 1 and not own:
         return launches[0]
 
     def execute(*arguments: object) -> None:
-        extra = [np.empty(size, np.uint8) if constant is None else constant for constant, size in own]
+        extra = [allocate() if constant is None else constant for constant, allocate in own]
         for launch in launches:
             launch(*arguments, *extra)
 

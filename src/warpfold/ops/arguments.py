@@ -143,8 +143,11 @@ def fill_items(fill: Any, dtype: DType, channels: int | None, spatial_rank: int 
     if type(fill := pinned(fill)) is int and not fill:
         return np.zeros((), dtype)  # the one fill that every dtype has
     is_tensor = hasattr(fill, "tolist") and not isinstance(fill, np.ndarray | np.generic)
-    items = _exactly(fill.tolist() if is_tensor else fill, dtype)
-    if items.shape not in ((), (channels,)):
+    # A range or a broadcast array can be too long to look at.
+    shape = (len(fill[: (channels or 0) + 1]),) if type(fill) is range else getattr(fill, "shape", ())
+    if shape in ((), (channels,)):
+        shape = (items := _exactly(fill.tolist() if is_tensor else fill, dtype)).shape
+    if shape not in ((), (channels,)):
         allowed = "a scalar" if channels is None else f"a scalar or {channels} values, one for each channel"
         raise ValueError(f"fill must be {allowed}, not {show(fill)}")
     return items[(..., *[None] * spatial_rank * items.ndim)]

@@ -13,13 +13,12 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-import llvmlite.binding as llvm
-
 from warpfold.jit import cache as code_cache
 from warpfold.jit import targets
 from warpfold.jit.function import VOID, Function
-from warpfold.jit.value import BOOL, I32, I64, POINTER, Operand, Value, minimum, where
+from warpfold.jit.value import BOOL, I32, I64, POINTER, Value, minimum, where
 from warpfold.runtime.threads import MAX_THREADS
+from warpfold.runtime.words import Words
 
 MAX_BUFFERS = 256
 _SPINS = 4000  # about 0.1 ms: a worker stays awake that long, since calls come in runs and waking costs as much
@@ -30,10 +29,6 @@ _POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _TABLE,
 _STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
 _BUSY, _STARTED, _JOB, _POINTERS, _SHARES = range(3, 8)  # in the caller's seat
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
-_PYTHON_API = (
-    "PyLong_AsVoidPtr", "PyEval_SaveThread", "PyEval_RestoreThread", "Py_IncRef", "PyThread_start_new_thread",
-    "PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock",
-)  # fmt: skip
 
 _seats = (ctypes.c_int64 * (_SEAT_WORDS * MAX_THREADS))()
 os.register_at_fork(after_in_child=lambda: ctypes.memset(_seats, 0, ctypes.sizeof(_seats)))  # workers do not fork
@@ -79,11 +74,8 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 @cache
 def _definition() -> Any:
     """The launcher's PyMethodDef."""
-    with targets.lock:
-        for name in _PYTHON_API:
-            llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-        key = "launcher", object.__basicsize__, bytes.__basicsize__
-        address = code_cache.host_function(key, _generate, counted=False)
+    key = "launcher", object.__basicsize__, bytes.__basicsize__
+    address = code_cache.host_function(key, _generate, counted=False)
     fast_call = 0x80
     definition = (ctypes.c_void_p * 4)(
         ctypes.cast(ctypes.c_char_p(b"launch"), ctypes.c_void_p), address, fast_call, None
@@ -93,48 +85,15 @@ def _definition() -> Any:
     return definition
 
 
-class _Words:
-    """64-bit words in memory."""
-
-    def __init__(self, pointer: Value) -> None:
-        self.code, self.pointer = pointer.code, pointer
-
-    def at(self, word: Value | int) -> Value:
-        return self.code.offset(self.pointer, word * 8)
-
-    def __getitem__(self, word: Value | int) -> Value:
-        return self.code.load(self.at(word), I64, 8)
-
-    def __setitem__(self, word: Value | int, value: Operand) -> None:
-        self.code.store(self.at(word), self._word(value), 8)
-
-    def follow(self, word: Value | int) -> _Words:
-        return _Words(self.code.load(self.at(word), POINTER, 8))
-
-    def seat(self, number: Value) -> _Words:
-        return _Words(self.at(number * _SEAT_WORDS))
-
-    def atomic(self, operation: str, word: int, value: Operand) -> Value:
-        operand = self._word(value)
-        return Value(self.code, self.code.builder.atomic_rmw(operation, self.at(word).ir, operand.ir, "seq_cst"))
-
-    def peek(self, word: int) -> Value:
-        return Value(self.code, self.code.builder.load_atomic(self.at(word).ir, "seq_cst", 8, typ=I64))
-
-    def change(self, word: int, old: int, new: int) -> Value:
-        """Whether the word held `old`, and so now holds `new`."""
-        outcome = self.code.builder.cmpxchg(self.at(word).ir, I64(old), I64(new), "seq_cst")
-        return Value(self.code, self.code.builder.extract_value(outcome, 1))
-
-    def _word(self, value: Operand) -> Value:
-        return value if isinstance(value, Value) else self.code.constant(I64, value)
+def _seat(pool: Words, number: Value) -> Words:
+    return Words(pool.at(number * _SEAT_WORDS))
 
 
 def _generate(module: Any, name: str) -> None:
     worker = _generate_worker(module)
     code = Function(module, name, [POINTER, POINTER, I64], POINTER)
-    holder, arguments, count = code.arguments[0], _Words(code.arguments[1]), code.arguments[2]
-    job, pointers = _Words(code.offset(holder, bytes.__basicsize__ - 1)), _Words(code.stack(8 * MAX_BUFFERS))
+    holder, arguments, count = code.arguments[0], Words(code.arguments[1]), code.arguments[2]
+    job, pointers = Words(code.offset(holder, bytes.__basicsize__ - 1)), Words(code.stack(8 * MAX_BUFFERS))
     with code.loop(0, job[_BUFFERS]) as k:
         position = job[k + _HEADER]
         (pointers[k],) = code.choose(
@@ -161,7 +120,7 @@ def _generate(module: Any, name: str) -> None:
     code.finish(holder)
 
 
-def _data(argument: _Words, job: _Words) -> list[Value]:
+def _data(argument: Words, job: Words) -> list[Value]:
     """The address that an integer holds, or a NumPy array's."""
     after_header = object.__basicsize__ // 8  # an object's type ends its header, and an array's data follows that
     return job.code.choose(
@@ -171,17 +130,17 @@ def _data(argument: _Words, job: _Words) -> list[Value]:
     )
 
 
-def _run(job: _Words, pointers: _Words, first: Value, last: Value) -> None:
+def _run(job: Words, pointers: Words, first: Value, last: Value) -> None:
     job.code.call(job.follow(_KERNEL).pointer, VOID, job.at(job[_BUFFERS] + _HEADER), pointers.pointer, first, last)
 
 
-def _share_out(pool: _Words, job: _Words, pointers: _Words, threads: Value, worker: Value) -> None:
+def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker: Value) -> None:
     code = pool.code
     pool[_JOB], pool[_POINTERS], pool[_SHARES] = job.pointer, pointers.pointer, threads
     with code.loop(0, threads) as number:
-        pool.seat(number)[_NEXT] = _share_start(job, number, threads)
+        _seat(pool, number)[_NEXT] = _share_start(job, number, threads)
     with code.loop(1, threads) as number:
-        seat = pool.seat(number)
+        seat = _seat(pool, number)
         with code.when(pool[_STARTED] < number):
             pool[_STARTED] = seat[_NUMBER] = number
             seat[_LOCK] = lock = code.call("PyThread_allocate_lock", I64)
@@ -191,7 +150,7 @@ def _share_out(pool: _Words, job: _Words, pointers: _Words, threads: Value, work
             code.call("PyThread_release_lock", VOID, seat[_LOCK])
     _work(pool, code.constant(I64, 0))
     with code.loop(1, threads) as number:
-        seat = pool.seat(number)
+        seat = _seat(pool, number)
         seat.change(_STATE, _OFFERED, _IDLE)  # a worker that has not begun is not waited for
 
         def is_working() -> Value:
@@ -204,16 +163,16 @@ def _share_out(pool: _Words, job: _Words, pointers: _Words, threads: Value, work
     pool.atomic("xchg", _BUSY, 0)
 
 
-def _share_start(job: _Words, share: Value, shares: Value) -> Value:
+def _share_start(job: Words, share: Value, shares: Value) -> Value:
     return job.code.pure("udiv", job[_TASKS] * share, shares)
 
 
-def _work(pool: _Words, number: Value) -> None:
+def _work(pool: Words, number: Value) -> None:
     """Do one's own contiguous share of the tasks, a chunk at a time, then help with the others'."""
     code, job, shares = pool.code, pool.follow(_JOB), pool[_SHARES]
     with code.loop(number, number + shares) as turn:
         share = where(turn < shares, turn, turn - shares)
-        seat, end = pool.seat(share), _share_start(job, share + 1, shares)
+        seat, end = _seat(pool, share), _share_start(job, share + 1, shares)
 
         def take_chunk() -> Value:
             first = seat.atomic("add", _NEXT, job[_CHUNK])
@@ -225,11 +184,10 @@ def _work(pool: _Words, number: Value) -> None:
 
 
 def _generate_worker(module: Any) -> Value:
-    code = Function(module, "worker", [POINTER])
-    code.ir.linkage = "internal"
-    seat = _Words(code.arguments[0])
-    pool = seat.seat(-seat[_NUMBER])
-    spins = _Words(code.stack(8))
+    code = Function(module, "worker", [POINTER], internal=True)
+    seat = Words(code.arguments[0])
+    pool = _seat(seat, -seat[_NUMBER])
+    spins = Words(code.stack(8))
 
     def keeps_waiting() -> Value:
         if targets.host().triple.startswith("x86"):
@@ -249,5 +207,4 @@ def _generate_worker(module: Any) -> Value:
         return code.constant(BOOL, 1)
 
     code.repeat(serve)
-    code.finish()
-    return Value(code, code.ir)
+    return code.finish()

@@ -22,7 +22,7 @@ from warpfold.launch import executable
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer, Program, lower
 from warpfold.program.recipe import Recipe
 from warpfold.program.text import loads
-from warpfold.runtime import pages
+from warpfold.runtime import recycling
 
 TARGET = "warpfold"
 _current = threading.local()  # the stream of the call that this thread is serving
@@ -70,7 +70,7 @@ def _prepared(summary: bytes, text: bytes, gpu: int | None, alignment: int) -> C
     places = sorted(range(len(numbers)), key=numbers.__getitem__)
     buffers = [Buffer.contiguous(buffer.shape, buffer.dtype, alignment) for buffer in program.buffers]
     written = [buffers[k].span for k in numbers[: outputs + len(_temporaries(program))]]
-    large = [(k, size) for k, size in enumerate(written) if gpu is None and size >= pages.HUGE_PAGES_FROM]
+    large = [(k, size) for k, size in enumerate(written) if gpu is None and size >= recycling.LARGE]
     program = Program(buffers, len(buffers), {}, program.statements)
     if gpu is None:
         execute = executable.on_host(program)
@@ -79,7 +79,7 @@ def _prepared(summary: bytes, text: bytes, gpu: int | None, alignment: int) -> C
 
     def run(addresses: list[int]) -> None:
         for k, size in large:
-            pages.prefer_huge(addresses[k], size)
+            recycling.prefer_huge_pages(addresses[k], size)
         execute(*[addresses[k] for k in places])
 
     return run

@@ -1,6 +1,7 @@
 """Tensors as memory: what a launch needs to know of one, and how to make one."""
 
 import math
+import sys
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
@@ -21,7 +22,9 @@ from warpfold.program.dtypes import DType, named
 from warpfold.program.index import row_major
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.steps import Shape
-from warpfold.runtime import pages
+from warpfold.runtime import recycling
+
+_CPU = torch.device("cpu")
 
 
 @cache
@@ -100,15 +103,15 @@ class Tensors(EagerLibrary):
     def allocator(self, like: Array, shape: Shape, dtype: DType) -> Callable[[], Array]:
         allocate = _allocator(like.device, shape, torch_dtype(dtype))
         size = math.prod(shape) * dtype.itemsize
-        if like.is_cuda or size < pages.HUGE_PAGES_FROM:
+        if like.is_cuda or size < recycling.LARGE:
             return allocate
 
         def allocate_huge() -> Array:
             result = allocate()
-            pages.prefer_huge(result.data_ptr(), size)
+            recycling.prefer_huge_pages(result.data_ptr(), size)
             return result
 
-        return allocate_huge
+        return recycling.allocator(_Block, shape, torch_dtype(dtype), allocate_huge)
 
     def gpu(self, like: Array) -> Gpu:
         device = like.device
@@ -130,6 +133,29 @@ class Tensors(EagerLibrary):
 
     def written(self, out: Array) -> None:
         torch.autograd.graph.increment_version(out)
+
+
+class _Block(recycling.Block):
+    def __init__(self, size: int) -> None:
+        super().__init__(size)
+        self._storage = _allocator(_CPU, (size,), torch.uint8)().untyped_storage()
+        self._address, self._idle = self._storage.data_ptr(), self._users()
+        recycling.prefer_huge_pages(self._address, size)
+
+    def _users(self) -> tuple[int, int]:
+        """Of the storage: in tensors, and in Python."""
+        return torch._C._storage_Use_Count(self._storage._cdata), sys.getrefcount(self._storage)
+
+    def is_free(self) -> bool:
+        return self._users() == self._idle
+
+    def is_intact(self) -> bool:
+        storage = self._storage  # which may have been resized, moved to shared memory or fixed in size
+        return (storage.data_ptr(), storage.nbytes(), storage.resizable()) == (self._address, self.size, True)
+
+    def array(self, shape: Shape, dtype: torch.dtype) -> Array:
+        with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():  # it is new, not changed
+            return _allocator(_CPU, (0,), dtype)().set_(self._storage, 0, shape)
 
 
 def _allocator(device: torch.device, shape: Shape, dtype: torch.dtype) -> Callable[[], Array]:
