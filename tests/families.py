@@ -79,6 +79,34 @@ def long_rows(backend, fixed, free):
     check(backend, fixed, name, x, argument, *[-1] * (name == "roll"))
 
 
+def long_pixel_rows(backend, fixed, free):
+    """An axis of many tiles, of which only a few meet a seam or a border."""
+    length, channels = integer(free, 700, 4000), pick(fixed, [1, 2, 3, 3, 5])
+    name, shape = pick(fixed, ["roll", "pad", "unfold", "fold"]), (2, length, channels)
+    border = pick(fixed, reference.BORDERS)
+    if name == "roll":
+        check(backend, fixed, name, moved(backend, fixed, free, shape), (integer(free, -4000, 4000), 1), (1, 2))
+    elif name == "pad":
+        widths = (0, 0), (integer(free, 0, 900), integer(free, 0, 9)), (0, integer(fixed, 0, 1))
+        check(backend, fixed, name, moved(backend, fixed, free, shape), widths, border=border)
+    else:
+        kernel, stride = pick(fixed, [(3, 1), (3, 2), (4, 4), (5, 3), (2, 3), (50, 13)])
+        options = {"stride": stride, "padding": integer(free, 0, 9), "dilation": pick(fixed, [1, 1, 2, 3])}
+        options |= {"border": border, "channels_last": True}
+        x = moved(backend, fixed, free, shape)
+        if name == "fold":
+            shape = reference.unfold(np.zeros(shape, bool), (kernel,), **options).shape
+            x = placed(fixed, generate.whole_numbers(free, shape, pick(fixed, ["uint8", "float16", "float32"])))
+        check(backend, fixed, name, x, *[(length,)] * (name == "fold"), (kernel,), **options)
+
+
+def pixels(backend, fixed, free):
+    """Transpositions of whole pixels, at times with a flip or a gap between them."""
+    channels = pick(fixed, [3, 3, 5, 6, 7, 15])
+    x = moved(backend, fixed, free, (*sides(fixed, free, 2, 3_000), channels))
+    check(backend, fixed, "permute", x[:, :: pick(fixed, [1, -1])], pick(fixed, [(1, 0, 2), (1, 0, 2), (2, 1, 0)]))
+
+
 def flip(backend, fixed, free):
     x = moved(backend, fixed, free, sides(fixed, free, integer(fixed, 1, 4), 10_000))
     check(backend, fixed, "flip", x, generate.axes(fixed, x.ndim))
@@ -157,4 +185,4 @@ def chain(backend, fixed, free):
     assert_same(run(backend, fixed, chains.fuse(whole), x, expected.shape), expected)
 
 
-FAMILIES = [permute, roll, long_rows, flip, pad, unfold, fold, warp, wild_warp, chain]
+FAMILIES = [permute, roll, long_rows, flip, pad, unfold, fold, warp, wild_warp, chain, long_pixel_rows, pixels]

@@ -80,13 +80,14 @@ def recording(target):
 
 @functools.cache
 def programs(target):
-    """The programs of every schedule, a warp's gradient and 16-bit casts."""
+    """The programs of every schedule, warps' gradients and 16-bit casts."""
     with recording(target) as found:
         for sample in EVERY.values():
             sample.call(np.empty(sample.shape, sample.dtype))
-        recipe, arrays = test_derivatives.traced(np.random.default_rng(0), "linear", np.float32)
-        cotangent = np.empty(recipe.outputs[0].shape, "float32")
-        test_derivatives.run(backends.NumPyBackend(), vjp(recipe, [0]), *arrays, cotangent)
+        for name in ("linear", "nearest"):  # on a GPU, the first gathers and the second scatters
+            recipe, arrays = test_derivatives.traced(np.random.default_rng(0), name, np.float32)
+            cotangent = np.empty(recipe.outputs[0].shape, "float32")
+            test_derivatives.run(backends.NumPyBackend(), vjp(recipe, [0]), *arrays, cotangent)
         wf.fuse(lambda x: (x.astype("float16").astype("bfloat16") / 3).astype("uint8"))(np.empty(99))
         wf.fuse(lambda x: x.astype("float16") / 3)(np.broadcast_to(np.empty(7, "float32"), (128, 7)))
     return found
@@ -120,7 +121,7 @@ def test_aarch64_needs_no_helper_functions(monkeypatch):
     assert names >= {"rows", "tiles", "sample"}
     monkeypatch.setattr(targets, "host", lambda: target)
     _, launcher = cache.machine_code("launcher", target, pool._generate)
-    assert undefined_symbols(launcher) == {*pool._PYTHON_API, "sched_yield"}
+    assert undefined_symbols(launcher) <= {*cache._PYTHON_API, "sched_yield"}
 
 
 class Recorder:

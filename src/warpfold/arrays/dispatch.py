@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import reprlib
 import struct
@@ -21,6 +22,7 @@ from warpfold.program.text import loads
 
 Builder = Callable[..., Step | tuple[Step, ...]]  # takes a step for each array, then the other arguments
 MAX_PLANS = 1024
+_MAX_FROZEN = 1 << 20  # cells of an argument, such as a fill, that a key may copy
 _plans: dict[Hashable, Plan] = {}
 libraries[np.ndarray] = numpy_arrays.LIBRARY
 _PLAIN = (int, float, bool, str, complex, type(None))
@@ -160,6 +162,8 @@ def _frozen(value: Any) -> tuple[Any, ...]:
         return kind, *map(_frozen, value)
     if isinstance(value, dict):
         return kind, *map(_frozen, value.items())
+    if math.prod(getattr(value, "shape", ()) if hasattr(kind, "tolist") else ()) > _MAX_FROZEN:
+        raise TypeError
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype.hasobject:
             return _frozen(value.tolist())

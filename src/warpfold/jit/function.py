@@ -108,6 +108,11 @@ class Function:
 
         return self.once(("load", pointer, kind), emit)
 
+    def load_masked(self, pointer: Value, kind: Type, mask: Value) -> Value:
+        """Load the lanes of `mask`, and zero the others without touching their memory."""
+        name = f"masked.load.v{kind.count}{kind.element.intrinsic_name}.p0"
+        return self.intrinsic(name, pointer, self.constant(I32, 1), mask, self.constant(kind, None), result=kind)
+
     def store(self, pointer: Value, value: Value, align: int = 1) -> None:
         self.builder.store(value.ir, pointer.ir, align=align)
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
-from warpfold.jit.value import BOOL, I8, I32, Value, bits_in, where
+from llvmlite import ir
+
+from warpfold.jit.value import BOOL, I8, I32, Value, bits_in, integer, where
 
 _BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
 
@@ -51,21 +53,24 @@ def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
     return _cut([concatenate(vectors)], lanes)
 
 
-def blend(mask: Value, value: Value, other: Value, lanes: int) -> Value:
+def blend(mask: Value, value: Value, other: Value, *, lanes: int) -> Value:
     """`value` where `mask` is set, else `other`. The mask has a bit a lane, or is a vector whose signs are the bits."""
     return where(mask < 0 if mask.lanes else mask.view(BOOL).pick(range(lanes)), value, other)
 
 
-def permute_bytes(value: Value, picks: Value, lanes: int) -> Value:
-    """The bytes of `value` that the bytes of `picks` name, up to `Target.permute_width` of them."""
-    code, count = value.code, lanes * bits_in(value.element) // 8
-    operands = [each.view(I8).pick([min(k, count - 1) for k in range(max(count, 16))]) for each in (value, picks)]
-    if count == 32 and bits_in(value.element) >= 32:
-        name, operands = "avx2.permd", [value.view(I32), picks.view(I32) >> 2]
+def permute_bytes(window: Value, picks: Value, size: int) -> Value:
+    """The bytes of `window` that `picks` name, as items of `size` bytes. Neither is over `Target.permute_width`."""
+    code, count = window.code, max(window.lanes, picks.lanes, 16)
+    operands = [
+        each.pick([k if k < each.lanes else each.lanes for k in range(count)], _undefined(each))
+        for each in (window, picks)
+    ]
+    if count == 32 and size >= 4:
+        name, operands = "avx2.permd", [operands[0].view(I32), operands[1].view(I32) >> 2]
     else:
-        name = "ssse3.pshuf.b.128" if count <= 16 else f"avx512.permvar.qi.{8 * count}"
+        name = "ssse3.pshuf.b.128" if count == 16 else f"avx512.permvar.qi.{8 * count}"
     permuted = code.intrinsic(f"x86.{name}", *operands, result=operands[0].ir.type)
-    return permuted.view(I8).pick(range(count)).view(value.element)
+    return permuted.view(I8).pick(range(picks.lanes)).view(integer(size))
 
 
 def look_up(first: Value, second: Value, indices: Value) -> Value:
@@ -73,6 +78,10 @@ def look_up(first: Value, second: Value, indices: Value) -> Value:
     name = f"x86.avx512.vpermi2var.{'qi' if indices.element is I8 else 'd'}.512"
     low, high = first.view(indices.element), second.view(indices.element)
     return indices.code.intrinsic(name, low, indices, high, result=indices.ir.type)
+
+
+def _undefined(like: Value) -> Value:
+    return like.code.constant(like.ir.type, ir.Undefined)
 
 
 def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:

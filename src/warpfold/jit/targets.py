@@ -38,6 +38,14 @@ class Target(NamedTuple):
         return 32 if size >= 4 else 16
 
     @property
+    def has_bit_masks(self) -> bool:
+        return self.vector_bytes == 64
+
+    def masks_loads(self, size: int) -> bool:
+        """Whether a load of items of `size` bytes can leave lanes out, at no cost."""
+        return size <= 8 and (self.has_bit_masks or (self.vector_bytes == 32 and size >= 4))
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 

@@ -17,9 +17,10 @@ from warpfold.kernels.structure import main_read
 from warpfold.program import values
 from warpfold.program.index import Nested, Var
 from warpfold.program.lowering import Buffer
-from warpfold.program.values import Apply, Literal, Position, Read, Sample, SampleAxis, Sum, Value, Where
+from warpfold.program.values import Apply, Literal, Picked, Position, Read, Sample, SampleAxis, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
+_UNROLLED_WINDOWS = 4
 
 
 class Kernel(NamedTuple):
@@ -35,11 +36,12 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         part for phase in schedule.phases for part in (phase.statement.target, *values.walk(phase.statement.value))
     ]
     numbers = [part.buffer for part in parts if type(part) is Read and part.buffer != SHARED]
+    numbers += [TABLE] * any(type(part) is Picked for part in parts)
     used = {number: table if number == TABLE else buffers[number] for number in numbers}
     parameters = Parameters(
         [n for buffer in used.values() for n in (buffer.origin, buffer.span)], [loop.var for loop in schedule.loops]
     )
-    accesses = Accesses(parameters, used, schedule.loops, gpu=target.is_gpu)
+    accesses = Accesses(parameters, used, schedule.loops, target)
 
     counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
     bodies = tuple([_Body(phase, accesses, target).template() for phase in schedule.phases])
@@ -108,6 +110,8 @@ class _Body:
             return self.select(value, masked)
         if type(value) is Sum:
             return self.total(value, masked)
+        if type(value) is Picked:
+            return self.merge(value)
         assert type(value) is Sample
         return self.interpolation(value)
 
@@ -135,6 +139,12 @@ class _Body:
         else:
             taps = self.parameters.number(total.tap.extent)
         return t.Total(self.parameters.variable(total.tap), taps, self.node(total.value, masked), total.format)
+
+    def merge(self, picked: Picked) -> t.Node:
+        source, row = map(self.accesses.by_lane, (picked.source, Read(TABLE, picked.row, picked.format)))
+        count = picked.windows if picked.windows <= _UNROLLED_WINDOWS else self.parameters.number(picked.windows)
+        lanes = self.phase.lane.extent
+        return t.Merge(source, row, count, picked.width, -(-lanes // 8) if self.target.has_bit_masks else lanes)
 
     def interpolation(self, sample: Sample) -> t.Node:
         parameters, axes, variable = self.parameters, sample.axes, self.parameters.variable

@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
+from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.parameters import SMALL, Parameters
 from warpfold.kernels.schedule import SHARED, Loop
-from warpfold.kernels.structure import MAX_STEP, floor_power, run_along
+from warpfold.kernels.structure import MAX_STEP, ceil_power, run_along
 from warpfold.program.index import ZERO, Atom, Guard, Index, Var, border, constant
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.values import Read
@@ -25,10 +26,10 @@ class Masked(IntEnum):
 
 class Accesses:
     def __init__(
-        self, parameters: Parameters, buffers: Mapping[int, Buffer], loops: Sequence[Loop], *, gpu: bool
+        self, parameters: Parameters, buffers: Mapping[int, Buffer], loops: Sequence[Loop], target: Target
     ) -> None:
         """`buffers` are those that the kernel takes, in its order."""
-        self.parameters, self.buffers, self.gpu = parameters, buffers, gpu
+        self.parameters, self.buffers, self.target, self.gpu = parameters, buffers, target, target.is_gpu
         self._positions = {number: k for k, number in enumerate(buffers)} | {SHARED: SHARED}
         # What each loop's variable is a multiple of: in all tiles but the last, and in all.
         self._steps: dict[Atom, int] = {loop.var: loop.step for loop in loops}
@@ -37,13 +38,13 @@ class Accesses:
     def by_lane(self, read: Read) -> t.Access:
         size = read.format.size
         align = size if read.buffer == SHARED else min(self._alignment(read.buffer, read.address), size)
-        return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, size), align)
+        return t.Access(self._positions[read.buffer], size, self.parameters.address(read.address, read), align)
 
     def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
         return self._with_run(read, self._window(read, lane, masked))
 
     def _with_run(self, read: Read, run: t.Run | None) -> t.Access:
-        if run is None or run.conditions:
+        if run is None or run.conditions or run.kind == "masked":
             return self.by_lane(read)._replace(run=run)
         return t.Access(self._positions[read.buffer], read.format.size, run.start, run.align, run)
 
@@ -61,21 +62,28 @@ class Accesses:
         lowest = start.const + min(stride, 0) * (lane.extent - 1)
         start = Index(lowest, {atom: c for atom, c in start.terms.items() if atom not in phase})
         items, buffer = lane.extent * abs(step) or 1, self.buffers[read.buffer]
-        fits, has_gaps = Guard(start, buffer.span - items * size + 1), covered < abs(step)
-        align, shifts = math.gcd(self._alignment(read.buffer, start), items * size), False
+        has_gaps = covered < abs(step)
+        if has_gaps and not self.gpu:  # the window ends with the last item that is needed
+            items -= abs(step) - covered
+        fits, room = Guard(start, buffer.span - items * size + 1), None
+        align, kind = math.gcd(self._alignment(read.buffer, start), items * size), "plain"
         is_irregular = bool(conditions) or masked == Masked.BY_LANE
         if fits.size < 1:
             return None
         if not self.gpu:
-            conditions += [fits] * bool(masked or has_gaps)  # what a failed guard or a gap covers is loaded too
+            if masked and step == 1 and self.target.masks_loads(size):
+                kind = "masked"
+            elif masked:
+                room = fits  # what a failed guard covers is loaded too
         elif step == 1 and lane.extent > 4 and (align < 4 or is_irregular) and buffer.alignment >= 4:
-            conditions.append(Guard(start, max(fits.size - 4, 0)))
-            align, shifts = 4, True
+            room, align, kind = Guard(start, max(fits.size - 4, 0)), 4, "shifted"
         elif is_irregular or (has_gaps and not fits.always) or (step and align <= size):
             return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
-        form, tests = self.parameters.form(start, size), self.parameters.tests(conditions, size)
-        return t.Run(form, step, items, offsets, tests, align, shifts)
+        form, tests = self.parameters.address(start, read), self.parameters.tests(conditions)
+        return t.Run(
+            form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
+        )
 
     def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
         """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""
@@ -83,14 +91,15 @@ class Accesses:
         near = {var: terms[var] for var in static if 0 < abs(terms.get(var, 0)) <= SMALL * size}
         extent = size + sum([step * var.hi for var, step in near.items()])
         first = read.address.substitute(dict.fromkeys(near, ZERO))
-        word = min(floor_power(2 * extent - 1), self._alignment(read.buffer, first) if self.gpu else MAX_ALIGNMENT)
+        word = min(ceil_power(extent), self._alignment(read.buffer, first) if self.gpu else MAX_ALIGNMENT)
         if word <= size or any(step < 0 or step % size for step in near.values()):
             return access._replace(word=size), ()
         word = word if self.gpu else max(word, 4)
         last = read.address.substitute({var: constant(var.hi * (terms.get(var, 0) > 0)) for var in (*static, *taps)})
         overrun = -extent % word
-        room = [Guard(last, self.buffers[read.buffer].span - size - overrun + 1)] if overrun else []
-        return access._replace(word=word, align=word if self.gpu else 1), self.parameters.tests(room, size)
+        fits = Guard(last, self.buffers[read.buffer].span - size - overrun + 1)
+        room = (self.parameters.test(fits, self.parameters.address(last, read)),) if overrun else ()
+        return access._replace(word=word, align=word if self.gpu else 1), room
 
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
@@ -112,7 +121,7 @@ class Accesses:
         usual = math.gcd(self._alignment(target.buffer, start, self._steps), whole)
         if usual > align and not across:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
-        form, tests = self.parameters.form(start, size), self.parameters.tests(conditions)
+        form, tests = self.parameters.address(start, target), self.parameters.tests(conditions)
         return access._replace(run=t.Run(form, stride // size, width * lane.extent, (), tests, align))
 
     def _alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from warpfold.jit.shuffles import blend, permute_bytes
-from warpfold.jit.value import I32, I64, Value, integer, pack, where
+from warpfold.jit.value import I8, I32, I64, Value, integer, pack, vector, where
 from warpfold.kernels.block_sampling import BlockSampler
 from warpfold.kernels.gathering import Gatherer
 from warpfold.kernels.indexing import Point
@@ -15,9 +15,7 @@ from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.scattering import Scatterer
-from warpfold.kernels.template import Access, Bits, Form, Interpolation, Node, Operation, Select, Total
-
-_LANE_OPERATIONS: dict[str, Callable[..., Value]] = {"blend": blend, "permute": permute_bytes}
+from warpfold.kernels.template import Access, Bits, Form, Interpolation, Merge, Node, Operation, Select, Total
 
 
 class Evaluator:
@@ -55,13 +53,15 @@ class Evaluator:
             return [words.view(integer(8 * len(node.slots)))[0].to(integer(node.size))] * len(points)
         if isinstance(node, Operation):
             operands = [self.values(operand, points, guards) for operand in node.operands]
-            if node.name in _LANE_OPERATIONS:
-                return [_LANE_OPERATIONS[node.name](*each, self.body.lanes) for each in zip(*operands)]
+            if node.name == "blend":
+                return [blend(*each, lanes=self.body.lanes) for each in zip(*operands)]
             return [self.arithmetic.apply(node.name, each, node.formats) for each in zip(*operands)]
         if isinstance(node, Select):
             return [self._select(node, point, guards) for point in points]
         if isinstance(node, Total):
             return self._total(node, points, guards)
+        if isinstance(node, Merge):
+            return self._picked(node, points)
         sampler = Gatherer if node.is_adjoint else Sampler if node.rows is None else BlockSampler
         return sampler(node, self.memory, self.arithmetic, self._values_in, points[0]).sample(points)
 
@@ -77,6 +77,33 @@ class Evaluator:
             return [where(mask, value, *other()) if node.masks else value]
 
         return (self.code.choose(mask.any(), selected, other) if node.branch else selected())[0]
+
+    def _picked(self, node: Merge, points: Sequence[Point]) -> list[Value]:
+        """The points share a row of the table."""
+        memory, lanes, size = self.memory, self.body.lanes, node.source.size
+        row, _, first = self.indexer.parts(node.row.address, points[0])
+        picks = memory.read(node.row, row, first, vector(I8, lanes * size), 1)
+        mask_type = vector(I8, lanes) if node.mask == lanes else integer(node.mask)
+
+        def window(number: Value | int) -> tuple[Value, list[Value]]:
+            record = row + number * (8 + node.mask)
+            distance = memory.read(node.row, record, first + lanes * size, I64, 1)
+            starts = [self.indexer.parts(node.source.address, point) for point in points]
+            kind = vector(I8, node.width)
+            items = [memory.read(node.source, at.scalar, at.literal, kind, 1, distance) for at in starts]
+            mask = memory.read(node.row, record, first + lanes * size + 8, mask_type, 1)
+            return mask, [permute_bytes(each, picks, size) for each in items]
+
+        def merge(number: Value | int, merged: Sequence[Value]) -> list[Value]:
+            mask, picked = window(number + 1)
+            return [blend(mask, *pair, lanes=lanes) for pair in zip(picked, merged)]
+
+        merged = window(0)[1]
+        if not isinstance(node.windows, int):
+            return self.code.accumulate(self.indexer.number(node.windows) - 1, merged, merge)
+        for number in range(node.windows - 1):
+            merged = merge(number, merged)
+        return merged
 
     def _total(self, node: Total, points: Sequence[Point], guards: Guards) -> list[Value]:
         def add_tap(tap: Value | int, sums: Sequence[Value]) -> list[Value]:

@@ -8,9 +8,10 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
-from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, pack, vector, where
+from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
+from warpfold.kernels.structure import ceil_power, floor_power
 from warpfold.kernels.template import Access, Body, Param, Run, Test
 
 FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad accesses to go instead
@@ -46,11 +47,13 @@ class Memory:
             return self.gather(access, self.every_lane(point), guards)
         if run is None:
             return self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 16)
+        if run.kind == "masked" and self.buffers.fault is not None:  # the same items, each one checked
+            return self._load_each(access, point, guards, unrolled=False)
         if not run.conditions:
             return self._load_run(access, run, point, guards)
         return self.code.choose(
             self.indexer.holds(run.conditions, point),
-            lambda: [self._load_run(access, run, point, ()).splat(self.body.lanes)],
+            lambda: [self._load_run(access, run, point, guards if run.kind == "masked" else ()).splat(self.body.lanes)],
             lambda: [self._load_each(access, point, guards, unrolled=self.gpu)],
             likely=True,
         )[0]
@@ -100,16 +103,36 @@ class Memory:
 
     def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
         offset, _, literal = start = self.indexer.parts(run.start, point)
+        if run.kind == "masked":
+            kind, mask = vector(integer(access.size), run.items), self.mask(guards, point).splat(run.items)
+            pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), 1)
+            self._prefetch_ahead(access.buffer, pointer, _bytes_in(kind))
+            return self.code.load_masked(pointer, kind, mask)
         if guards:
             offset, literal = where(self.indexer.holds(guards, point), start.total(), 0), 0
-        if run.shifts:
+        if run.kind == "shifted":
             return self._load_shifted(access, start.total(), run.items * access.size // 4)
         if not run.step:
             return self.read(access, offset, literal, integer(access.size), run.align)
-        window = self.read(access, offset, literal, vector(integer(access.size), run.items), run.align)
         first = sum(items * point.unrolled(name) for name, items in run.phase)
         first -= min(run.step, 0) * (self.body.lanes - 1)
-        return window.pick([first + lane * run.step for lane in range(self.body.lanes)])
+        wanted = [first + lane * run.step for lane in range(self.body.lanes)]
+        # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
+        each = run.items if self.gpu else floor_power(min(run.items, 64 // access.size))
+        starts = [min(at, run.items - each) for at in range(0, run.items, each)]
+        pieces = [self._items(access, offset, literal + at * access.size, each, run.align) for at in starts]
+        whole = len(pieces) * each
+        return concatenate(pieces).pick([at if at < whole - each else at + whole - run.items for at in wanted])
+
+    def _items(self, access: Access, offset: Value, literal: int, count: int, align: int) -> Value:
+        """Items of an odd size, such as RGB pixels, are padded to a power of two while they are in lanes."""
+        size, padded = access.size, ceil_power(access.size)
+        if size == padded:
+            return self.read(access, offset, literal, vector(integer(size), count), align)
+        packed = self.read(access, offset, literal, vector(I8, size * count), align)
+        return packed.pick([item * size + k % size for item in range(count) for k in range(padded)]).view(
+            integer(padded)
+        )
 
     def _load_shifted(self, access: Access, offset: Value, count: int) -> Value:
         """`count` words from any address, on a GPU, where loads must be aligned."""
@@ -186,6 +209,9 @@ class Memory:
         return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
 
     def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
+        item, padded = self.body.target.size, bits_in(value.element) // 8
+        if item < padded:
+            value = value.view(I8).pick([lane * padded + k for lane in range(value.lanes) for k in range(item)])
         code, buffer, size = self.code, self.body.target.buffer, _bytes_in(value.ir.type)
         pointer = self._pointer(buffer, offset, literal, size, align)
 

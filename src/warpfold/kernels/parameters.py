@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from warpfold.jit.value import Divisor
 from warpfold.kernels import template as t
 from warpfold.program import borders
-from warpfold.program.index import Guard, Index, Nested, Offset, Var
+from warpfold.program.index import Atom, Guard, Index, Nested, Offset, Var
+from warpfold.program.values import Read
 
 SMALL = 4  # strides of up to this many items between unrolled copies are compiled in
 _param = cache(t.Param)  # quicker than making one, and planning makes many
@@ -23,6 +24,7 @@ class Parameters:
         self._variables = {var: k for k, var in enumerate(loop_variables)}
         self._atom_numbers: dict[Nested, int] = {}
         self._divisors: list[int] = []
+        self._strides: dict[tuple[int, Atom, int], t.Param] = {}
 
     def finished(self, bits: int) -> list[int]:
         """The parameter block, for indices of this width."""
@@ -45,24 +47,39 @@ class Parameters:
     def optional(self, var: Var | None) -> int | None:
         return None if var is None else self.variable(var)
 
-    def form(self, index: Index, size: int = 1) -> t.Form:
-        """`size` is that of the items, if `index` is an address."""
+    def form(self, index: Index) -> t.Form:
+        return self._form(index, 1, lambda atom, coefficient: self.number(coefficient))
+
+    def address(self, index: Index, access: Read) -> t.Form:
+        """An address in the buffer of `access`. A buffer's accesses share slots, so that they share arithmetic."""
+
+        def stride(atom: Atom, coefficient: int) -> t.Param:
+            key = access.buffer, atom, coefficient
+            return self._strides.get(key) or self._strides.setdefault(key, self.number(coefficient))
+
+        return self._form(index, access.format.size, stride)
+
+    def _form(self, index: Index, size: int, slot: Callable[[Atom, int], t.Param]) -> t.Form:
         const, terms = index.const, list[tuple[int, t.Number]]()
         for atom, coefficient in index.terms.items():
             if type(atom) is Var:
                 is_literal = abs(coefficient) <= SMALL * size if atom in self.static else abs(coefficient) in (1, size)
-                terms.append((self.variable(atom), coefficient if is_literal else self.number(coefficient)))
+                terms.append((self.variable(atom), coefficient if is_literal else slot(atom, coefficient)))
             elif type(atom) is Offset:
                 const += coefficient * atom.value
             elif type(atom) is Nested:
-                terms.append((~self._atom(atom), coefficient if coefficient == size else self.number(coefficient)))
+                terms.append((~self._atom(atom), coefficient if coefficient in (1, size) else slot(atom, coefficient)))
         terms.sort(key=_slowest_first)
         return t.Form(self.number(const), tuple(terms))
 
-    def tests(self, guards: Sequence[Guard], size: int = 1) -> tuple[t.Test, ...]:
-        for position, limit in guards:
-            self.largest = max(self.largest, position.hi, -position.lo, limit)
-        return tuple([t.Test(self.form(position, size), self.number(limit)) for position, limit in guards])
+    def test(self, guard: Guard, form: t.Form | None = None) -> t.Test:
+        """`form` is the guard's position, if that already has one."""
+        position, limit = guard
+        self.largest = max(self.largest, position.hi, -position.lo, limit)
+        return t.Test(form or self.form(position), self.number(limit))
+
+    def tests(self, guards: Sequence[Guard]) -> tuple[t.Test, ...]:
+        return tuple(map(self.test, guards))
 
     def _atom(self, atom: Nested) -> int:
         if atom not in self._atom_numbers:

@@ -1,7 +1,7 @@
 """How a statement's variables move through memory: the facts that schedules are chosen by."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
@@ -29,15 +29,15 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     return SampleVars(spatial, channel, channel is not None and stride == source.format.size and channel.extent > 4)
 
 
-def widened(statement: Statement) -> Statement:
-    """A plain move with pixels of 2, 4, 8 or 16 bytes as one of single items."""
+def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:
+    """A plain move with pixels of one of these `sizes` in bytes as one of single items."""
     read, target = statement.value, statement.target
     if type(read) is not Read or not statement.vars:
         return statement
     *outer, inner = statement.vars
     size = inner.extent * read.format.size
     is_packed = all(each.address.terms.get(inner) == read.format.size for each in (read, target))
-    if size not in (2, 4, 8, 16) or not is_packed or any(inner in atom.vars for atom in statement.expressions()[1]):
+    if size not in sizes or not is_packed or any(inner in atom.vars for atom in statement.expressions()[1]):
         return statement
     item = Format("opaque", size)
     return Statement((), target._replace(format=item), read._replace(format=item)).replace({inner: ZERO}, outer)
@@ -123,6 +123,11 @@ def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | Non
     if any(atom is not lane for atom in within.terms) or any(condition.never for condition in conditions):
         return None
     return start + within.const, within.terms.get(lane, 0), [guard for guard in conditions if not guard.always]
+
+
+def ceil_power(least: int) -> int:
+    """The smallest power of two from `least` up."""
+    return 1 << (least - 1).bit_length()
 
 
 def floor_power(limit: int) -> int:

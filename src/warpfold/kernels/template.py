@@ -49,7 +49,8 @@ class Run(NamedTuple):
     phase: tuple[tuple[int, int], ...]  # (unrolled variable, items): where lane 0 lies, so that copies share a window
     conditions: tuple[Test, ...]
     align: int
-    shifts: bool = False  # whether to load the aligned words around the window and shift them
+    # "masked" loads only the lanes whose guards hold; "shifted" loads the aligned words around the window.
+    kind: str = "plain"
 
 
 class Access(NamedTuple):
@@ -87,6 +88,16 @@ class Total(NamedTuple):
     taps: Number | Form  # a literal is unrolled
     value: Node
     format: Format
+
+
+class Merge(NamedTuple):
+    """See `values.Picked`."""
+
+    source: Access
+    row: Access
+    windows: Number  # a literal is unrolled
+    width: int
+    mask: int  # bytes
 
 
 class Axis(NamedTuple):
@@ -128,7 +139,7 @@ class Interpolation(NamedTuple):
     patch: Patch | None
 
 
-Node = Access | Bits | Form | Operation | Select | Total | Interpolation
+Node = Access | Bits | Form | Operation | Select | Total | Merge | Interpolation
 
 
 class Body(NamedTuple):

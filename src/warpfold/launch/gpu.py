@@ -12,7 +12,7 @@ from warpfold.jit.cache import machine_code
 from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cuda import frame
 from warpfold.kernels.schedule import Schedule
-from warpfold.kernels.structure import floor_power
+from warpfold.kernels.structure import ceil_power
 from warpfold.program.lowering import Buffer
 from warpfold.runtime.cuda import Device
 
@@ -69,4 +69,4 @@ def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int
 
 def _slots(buffer: Buffer) -> int:
     """Rounded up coarsely, since the length is compiled in."""
-    return 8 if buffer.span <= 64 else max(floor_power(2 * buffer.span - 1), 512) // 8
+    return 8 if buffer.span <= 64 else max(ceil_power(buffer.span), 512) // 8

@@ -58,6 +58,19 @@ class Sum(NamedTuple):
     format: Format
 
 
+class Picked(NamedTuple):
+    """Lanes that are picked out of a few windows of memory, as a row of the schedule's table says.
+
+    The row holds each byte's place in its window, then for each window its distance from `source` and its lanes.
+    """
+
+    source: Read
+    row: Index
+    windows: int
+    width: int  # of a window, in bytes
+    format: Format
+
+
 class SampleAxis(NamedTuple):
     position: Index  # the destination coordinate
     cell: Var  # where the first tap lies, when every tap is inside the source
@@ -89,7 +102,7 @@ class Sample(NamedTuple):
         return next(part for part in walk(self.interior) if type(part) is Read)
 
 
-Value = Read | Literal | Position | Apply | Where | Sum | Sample
+Value = Read | Literal | Position | Apply | Where | Sum | Picked | Sample
 
 
 def where(guards: Sequence[Guard], value: Value, other: Value) -> Value:
@@ -113,6 +126,8 @@ def walk(value: Value) -> Iterator[Value]:
             pending += value.other, value.value
         elif type(value) is Sum:
             pending.append(value.value)
+        elif type(value) is Picked:
+            pending.append(value.source)
         elif type(value) is Sample:
             pending += *value.scattered, value.matrix, value.fill, value.anywhere, value.interior
 
@@ -155,6 +170,8 @@ def rebuild(
     if type(value) is Sum:
         limit = value.limit and change(value.limit)
         return Sum(value.tap, limit, rebuild(value.value, change, change_guard), value.format)
+    if type(value) is Picked:  # no change concerns the variables of its row
+        return value._replace(source=value.source._replace(address=change(value.source.address)))
     if type(value) is Sample:
         return value._replace(
             axes=tuple([axis._replace(position=change(axis.position)) for axis in value.axes]),

@@ -16,6 +16,7 @@ from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
+K = dict(s=0, t=0, task=4096, pr=1, pw=1, nt=64, ntt=24)
 LINE = 64
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
 TASK_BYTES = 4096  # written by one task, at least
@@ -33,7 +34,13 @@ ROWS, TILES, STREAMED_TILES = Runs(512, 1024), Runs(512, 256), Runs(2048, 256)
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result is too large to stay in the caches, so that storing past them saves reading it first."""
-    return statement.target.address.hi - statement.target.address.lo >= (24 if transposes else 64) << 20
+    address = statement.target.address
+    if not transposes:
+        return address.hi - address.lo >= K["nt"] << 20
+    # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
+    along = next(iter(by_stride(main_read(statement), statement.vars)), (None, 0))[0]
+    competes = along is not None and address.terms.get(along, 1) % 2048 == 0
+    return address.hi - address.lo >= (4 if competes else K["ntt"]) << 20
 
 
 def prefetched(statement: Statement) -> list[Read]:
@@ -43,7 +50,7 @@ def prefetched(statement: Statement) -> list[Read]:
         2 * (read.address.hi - read.address.lo) * target.format.size
         >= (target.address.hi - target.address.lo) * read.format.size
     )
-    return [read, target] if is_fresh and read is not target else [target]
+    return [read] * (is_fresh and read is not target and K["pr"]) + [target] * K["pw"]
 
 
 def blocked(
@@ -51,21 +58,37 @@ def blocked(
 ) -> Schedule:
     """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
     statement = tiling.statement
-    read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
+    read, target = main_read(statement), statement.target
     is_aligned = _align(tiling, target, transposes)
     if transposes:
         _align(tiling, read, transposes)
     # A line must not get both kinds of store, so short rows stream only if they all happen to be aligned.
-    streams = is_streamed(statement, transposes=transposes) and (is_aligned or _has_whole_lines(target, in_target[0]))
+    streams = is_streamed(statement, transposes=transposes) and (
+        is_aligned or _has_whole_lines(target, statement.vars[-1])
+    )
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+    if transposes and K["s"]:
+        runs = Runs(K["s"], K["t"])
 
-    cells = {var: tiling.loops[var].step if var in tiling.loops else var.extent for var in (*in_target, *tiling.loops)}
+    loops = in_tasks(tiling, runs, period)
+    tiled = tiling.tiled()
+    return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
+
+
+def in_tasks(tiling: Tiling, runs: Runs, period: int = 1) -> list[Loop]:
+    """The loops, each with its share of the box that one task covers."""
+    statement = tiling.statement
+    read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
+    cells = {var: var.extent for var in in_target} | {
+        var: -(-var.extent // loop.count) for var, loop in tiling.loops.items()
+    }
+    cells |= {var: loop.step for var, loop in tiling.loops.items() if loop.step > 1}
     in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
     _grow(cells, in_source, runs.source * period // read.format.size)
     _grow(cells, in_target, runs.target // target.format.size)
     for var in in_target:
         others = math.prod(cells.values()) // cells[var] * target.format.size
-        cells[var] = max(cells[var], min(var.extent, TASK_BYTES // others))
+        cells[var] = max(cells[var], min(var.extent, K["task"] // others))
 
     loops, nested = list[Loop](), 0
     for var, loop in reversed(tiling.loops.items()):
@@ -74,8 +97,7 @@ def blocked(
         is_nested = nested < MAX_NEST and (block > 1 or len(tiling.loops) <= MAX_NEST)
         loops.insert(0, loop._replace(block=block if is_nested else 0))
         nested += is_nested
-    tiled = tiling.tiled()
-    return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
+    return loops
 
 
 def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 
 from warpfold.jit.targets import Target
-from warpfold.kernels.cpu.blocking import TASK_BYTES, blocked, is_streamed, prefetched
-from warpfold.kernels.cpu.shuffle import Shuffled, knots, shuffled
+from warpfold.kernels.cpu.blocking import ROWS, blocked, in_tasks, is_streamed, prefetched
+from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.tables import Table
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
     by_stride,
+    ceil_power,
     contiguous_group,
     floor_power,
     main_read,
@@ -31,31 +33,50 @@ SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
 
 
 def schedule(statement: Statement, target: Target) -> Schedule:
+    """Where lanes would be left empty or meet seams, a shuffle is tried, and taken if it needs few enough windows."""
+    width = target.vector_bytes
     if sample := statement.sample:
-        return (_scatter if sample.scattered else _sample)(statement, sample, target.vector_bytes)
-    statement = widened(absorbed(statement, target.vector_bytes))
+        return (_scatter if sample.scattered else _sample)(statement, sample, width)
+    statement = widened(absorbed(statement, width))
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
-    read, inner, lanes = main_read(statement), statement.vars[-1], target.vector_bytes // widest_item(statement)
+    if tiles := _pixel_tiles(statement, width):
+        return tiles
+    read, inner, lanes = main_read(statement), statement.vars[-1], width // widest_item(statement)
     if period := phase_period(read, inner):
-        return _phases(statement, period, lanes)
+        is_sparse = 2 * inner.extent <= lanes * period
+        return (is_sparse and _shuffle(statement, target, 1)) or _phases(statement, period, lanes)
     size, stride = read.format.size, slope(read.address, inner)
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
     is_row = stride is not None and abs(stride) <= MAX_STEP * size and not stride % size
     if stride and abs(stride) > distance and inner.extent < min(8, nearest.extent):
         is_row = False  # too short, and another variable does better
-    if not is_row and nearest is not inner and distance <= 4 * size:
-        tiles = _tiles(statement, read, nearest, target.vector_bytes)
-        is_narrow = 4 * tiles.phases[0].lane.extent <= lanes and inner.extent < MAX_STEP  # on both sides
-        return _shuffle(table) if is_narrow and (table := shuffled(statement, target)) else tiles
-    is_ragged = (
-        not is_row or inner.extent < lanes or (any(inner in knot for knot in knots(statement)) and not statement.sums)
-    )
-    if is_ragged and (table := shuffled(statement, target)):
-        return _shuffle(table)
     if is_row:
-        return _rows(statement, read, lanes)
-    tiling = Tiling(statement)
+        if _has_many_seams(statement, read, lanes, target):
+            return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
+        loads = (1 if inner.extent == floor_power(inner.extent) else 1.5) / inner.extent  # that rows need for an item
+        return (2 * inner.extent <= lanes and _shuffle(statement, target, 0.7 * loads)) or _rows(statement, read, lanes)
+    if nearest is not inner and distance <= 4 * size:
+        tiles = _transposition(statement, read, width)
+        filled = tiles.phases[0].lane.extent
+        return (4 * filled <= lanes and _shuffle(statement, target, 1.5 / filled)) or tiles
+    return _shuffle(statement, target, 1) or _general(statement)
+
+
+def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
+    """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
+    inner = statement.vars[-1]
+    if inner.extent >= 128 * lanes:
+        return False
+    if any(inner in atom.vars for atom in statement.expressions()[1]):
+        return True
+    size = read.format.size  # the masks of small items take several vectors of positions to work out
+    has_cheap_masks = target.masks_loads(size) and (size >= 4 or inner.extent > 4 * lanes)
+    return not (statement.sums or has_cheap_masks) and any(inner in knot for knot in knots(statement))
+
+
+def _general(statement: Statement) -> Schedule:
+    tiling, inner = Tiling(statement), statement.vars[-1]
     return blocked("general", tiling, tiling.tile(inner, floor_power(min(inner.extent, 8))), (), transposes=False)
 
 
@@ -75,31 +96,55 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     return blocked("rows", tiling, lane, [copy], transposes=False)
 
 
-def _shuffle(table: Shuffled) -> Schedule:
-    """Replay a table for each outer point, or if it is small for a few at once, which share its loads."""
-    statement, unrolled, outer = table.statement, tuple[Var, ...](), list(table.tiling.loops.values())
-    volume = table.vector.extent * table.lane.extent * statement.target.format.size
-    if outer and outer[-1].step == 1 and outer[-1].count >= UNROLL and table.windows <= 8 and volume <= TASK_BYTES // 2:
-        start, copy = Var(outer[-1].count - UNROLL + 1), Var(UNROLL)
-        statement = statement.replace({outer[-1].var: Index(0, {start: 1, copy: 1})}, ())
-        outer[-1], unrolled, volume = Loop(start, UNROLL), (copy,), volume * UNROLL
-    loops = [Loop(table.vector, 1, table.vector.extent)]
-    for depth, loop in enumerate(reversed(outer)):
-        block = min(loop.count, -(-TASK_BYTES // volume))
-        loops.insert(0, loop._replace(block=block if depth < 3 else 0))
-        volume *= block
-    phase = Phase(statement, table.lane, unrolled)
+def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
+    """Replay a table for each outer point; for a few at once if its loads or a short loop would be most of the work."""
+    if not (table := shuffled(statement, target, most)):
+        return None
+    tiling, statement, unrolled = table.tiling, table.statement, []
+    free = [var for var, loop in tiling.loops.items() if loop.var is var and var not in table.tied]
+    free = [var for var in free if -var.extent % UNROLL <= var.extent // 8]
+    if free and (table.windows > 2 or table.vector.extent <= 2):
+        unrolled.append(tiling.tile(free[-1], UNROLL))
+        statement = statement.replace({free[-1]: tiling.replacements[free[-1]]}, ())
+    loops = [*in_tasks(tiling, ROWS), Loop(table.vector, 1, table.vector.extent)]
+    phase = Phase(statement, table.lane, tuple(unrolled))
     return Schedule("shuffle", loops, [phase], prefetched=prefetched(statement), table=table.table)
+
+
+def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
+    """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
+    (nearest, _), *others = by_stride(read, statement.vars)
+    tiles, size = _tiles(statement, read, nearest, width), read.format.size
+    for var, distance in others[:1]:
+        is_row = var is not statement.vars[-1] and distance <= MAX_STEP * size and not distance % size
+        if is_row and tiles.phases[0].lane.extent < min(MAX_STEP, var.extent // 2, width // size):
+            return _tiles(statement, read, var, width)
+    return tiles
+
+
+def _pixel_tiles(statement: Statement, width: int) -> Schedule | None:
+    """A transposition of whole pixels of an odd size."""
+    pixels = widened(statement, range(3, 16))
+    if pixels is statement or len(pixels.vars) < 2 or any(knots(pixels)):
+        return None
+    read, across = main_read(pixels), pixels.vars[-1]
+    along, distance = next(iter(by_stride(read, pixels.vars)), (across, 0))
+    is_transposed = along is not across and distance == read.format.size and min(along.extent, across.extent) >= 4
+    return _tiles(pixels, read, along, width) if is_transposed else None
 
 
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
-    lanes, rows = width // read.format.size, width // target.format.size
+    lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     free = [var for var in statement.vars if var not in (along, across)]
-    sources = contiguous_group(read, along, free, 4 * lanes if along.extent % lanes else 0)
+    # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
+    is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
+    sources = contiguous_group(
+        read, along, free, 4 * lanes if along.extent % lanes and not (is_woven and along.extent >= 8) else 0
+    )
     wanted = 16 * rows if is_streamed(statement, transposes=True) else 4 * rows if across.extent % rows else 0
     statement, across = statement.group(
         contiguous_group(target, across, [var for var in free if var not in sources], wanted)

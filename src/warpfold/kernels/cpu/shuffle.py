@@ -7,136 +7,120 @@ stride or a tiny transposition costs the same as a plain copy, and its numbers a
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from warpfold.jit.targets import Target
+from warpfold.kernels.cpu.patterns import Patterns, knots, patterns, period
 from warpfold.kernels.cpu.tables import MAX_CELLS, MAX_OFFSET, Table
-from warpfold.kernels.schedule import Tiling
-from warpfold.kernels.structure import contiguous_group
+from warpfold.kernels.schedule import Loop, Tiling
+from warpfold.kernels.structure import contiguous_group, floor_power
 from warpfold.program import values
-from warpfold.program.index import Atom, Index, Nested, Offset, Var, constant, separate, term
+from warpfold.program.index import Atom, Index, Nested, Offset, Var, combine, separate, term
 from warpfold.program.statement import Statement
-from warpfold.program.values import Apply, Literal, Read, Sum, Value, Where, where
+from warpfold.program.values import Apply, Literal, Picked, Read, Sum, Value, Where, where
 
-MAX_CLASSES = 9
-MAX_WINDOWS = 18  # in all, for one vector
+MAX_TILES = 1 << 17  # of a loop whose patterns are looked up
 
 
 class Shuffled(NamedTuple):
-    """The block's variables are replaced by `vector`, which counts the table's rows, and `lane`."""
+    """The block's variables are replaced by `vector`, which counts its vectors, and `lane`."""
 
     tiling: Tiling
     statement: Statement
     vector: Var
     lane: Var
+    tied: frozenset[Var]  # the variables that the table depends on
     table: bytes
-    windows: int
+    windows: int  # the most for one vector of one read
 
 
 class _Unsuited(Exception):
     pass
 
 
-def shuffled(statement: Statement, target: Target) -> Shuffled | None:
-    """None if the statement has no small block whose pattern repeats, or one that takes too many windows."""
+def shuffled(statement: Statement, target: Target, most: float) -> Shuffled | None:
+    """None if the statement has no small block whose pattern repeats, or one with over `most` windows an item."""
     sizes = {part.format.size for part in values.walk(statement.value)}
-    most = min([target.permute_width(size) // size for size in sizes])
-    tables = (_shuffled(statement, lanes, target.vector_bytes == 64) for lanes in (most, most // 2) if lanes >= 8)
-    return next(filter(None, tables), None)
-
-
-def _shuffled(statement: Statement, lanes: int, has_bit_masks: bool) -> Shuffled | None:
+    lanes = min([target.permute_width(size) // size for size in sizes])
     *outer, last = statement.vars
-    if statement.target.address.terms.get(last) != statement.target.format.size:
+    if lanes < 4 or statement.target.address.terms.get(last) != statement.target.format.size:
         return None
     group = contiguous_group(statement.target, last, outer, math.inf)
-    tiling, run, cells = Tiling(statement), list[Var](), 1
-    tied = list(knots(statement))
-    for var in reversed(group):  # take a run of the target that fills its vectors well
-        if cells >= lanes and (-cells % lanes <= cells // 3 or cells * var.extent > MAX_CELLS // 16):
-            break
-        wanted = -(-4 * lanes // cells)
-        if var.extent > 2 * wanted and not any(var in knot for knot in tied):
-            side = min(lanes // math.gcd(cells, lanes), 2 * wanted) if cells > 1 else 4 * lanes
-            run.insert(0, tiling.tile(var, side))
-            cells *= run[0].extent
-            break
-        run.insert(0, tiling.unroll(var, var.extent))
-        cells *= var.extent
-    # Variables that share a border with the run join the block. If they are too many, the run's own are enumerated.
-    classes, others = list[Var](), list[Var]()
-    for knot in sorted(tied, key=_volume):
-        inside, outside = [var for var in run if var in knot], [var for var in outer if var in knot and var not in run]
-        if inside and outside and _volume(inside) <= MAX_CLASSES and cells * _volume(others + outside) > MAX_CELLS // 2:
-            classes += inside
-        elif inside:
-            others += [tiling.unroll(var, var.extent) for var in outside]
-    if cells < lanes or cells * _volume(others) > MAX_CELLS:
-        return None
+    lanes = floor_power(min(lanes, math.prod([var.extent for var in group])))
     try:
-        return _Block(tiling, others, run, classes, lanes, has_bit_masks).build()
+        return _Block(statement, group, lanes, target, most).build() if lanes >= 4 else None
     except _Unsuited:
         return None
 
 
-def knots(statement: Statement) -> Iterator[frozenset[Var]]:
-    """The sets of variables that are tied together by guards, borders and divisions."""
-    pending = [atom.vars for atom in statement.expressions()[1]]
-    pending += [
-        guard.position.vars for part in values.walk(statement.value) if type(part) is Where for guard in part.guards
-    ]
-    while pending:
-        knot = pending.pop()
-        if tied := [other for other in pending if not knot.isdisjoint(other)]:
-            pending = [other for other in pending if other not in tied] + [knot.union(*tied)]
-        else:
-            yield knot
+def _run(statement: Statement, group: Sequence[Var], lanes: int, tied: frozenset[Var]) -> dict[Var, int]:
+    """The sides of a run of the target that fills its vectors well, slowest first."""
+    sides, cells = dict[Var, int](), 1
+    for var in reversed(group):
+        if cells >= lanes and (-cells % lanes <= cells // 4 or var in tied):
+            break
+        side, wanted = var.extent, -(-lanes * (16 if var in tied else 4) // cells)  # a lookup needs more to repay it
+        if side > 2 * wanted:
+            unit = period(statement, var)
+            if (filling := math.lcm(unit, lanes // math.gcd(cells, lanes))) <= 2 * wanted:
+                unit = filling
+            side = min(-(-side // (min(side // wanted, MAX_TILES) * unit)) * unit, side)
+        sides, cells = {var: side, **sides}, cells * side
+        if side < var.extent:
+            break
+    return sides
 
 
 class _Block:
-    """A row of the table serves one vector. Arrays here have a row for each vector and a column for each lane."""
+    """Arrays here have an axis for each tied tap, then each tied loop's patterns, then the vectors and the lanes."""
 
-    def __init__(
-        self,
-        tiling: Tiling,
-        others: Sequence[Var],
-        run: Sequence[Var],
-        classes: Sequence[Var],
-        lanes: int,
-        has_bit_masks: bool,
-    ) -> None:
-        self.tiling, self.classes, self.inner = tiling, classes, frozenset([*others, *run])
-        cells, repeats = _volume(run), _volume(others)
-        starts = np.minimum(np.arange(0, cells, lanes), cells - lanes)  # a run's last vector overlaps the one before
-        places = (np.arange(0, repeats * cells, cells)[:, None] + starts).reshape(-1, 1) + np.arange(lanes)
-        self.shape = places.shape
-        coordinates = np.unravel_index(places, [var.extent for var in (*others, *run)])
-        self.coordinates: dict[Atom, Any] = dict(zip((*others, *run), coordinates))
-        self.vector, self.lane = Var(len(places)), Var(lanes)
-        self.table, self.has_bit_masks = Table(), has_bit_masks
-        self.windows = 0
+    def __init__(self, statement: Statement, group: Sequence[Var], lanes: int, target: Target, most: float) -> None:
+        self.target, self.tiling, self.table = target, Tiling(statement), Table()
+        tied = list(knots(statement))
+        sides = _run(statement, group, lanes, frozenset().union(*tied))
+        self.tied = frozenset().union(*[knot for knot in tied if not knot.isdisjoint(sides)])
+        self.loops: list[Patterns] = []
+        run = []
+        for var in statement.vars:
+            side = sides.get(var, 1)
+            if var in self.tied and side < var.extent:
+                if var.extent > MAX_TILES * side:
+                    raise _Unsuited
+                self.loops.append(patterns(statement, var, side))
+                self.tiling.loops[var] = Loop(self.loops[-1].tile)
+                run += [var] * (var in sides)
+            elif var in sides:
+                run.append(self.tiling.unroll(var, side))
+        cells = math.prod(sides.values())
+        self.vector, self.lane = Var(-(-cells // lanes)), Var(lanes)
+        self.shape = (*[len(loop.firsts) for loop in self.loops], self.vector.extent, lanes)
+        if math.prod(self.shape) > MAX_CELLS:
+            raise _Unsuited
+        # A run's last vector overlaps the one before it.
+        places = np.minimum(np.arange(0, cells, lanes), cells - lanes)[:, None] + np.arange(lanes)
+        self.coordinates: dict[Atom, Any] = dict(zip(run, np.unravel_index(places, tuple(sides.values()))))
+        self.axes = [term(self.vector)]  # the index along each axis but the last
+        for axis, loop in reversed(list(enumerate(self.loops, -len(self.shape)))):
+            self.coordinates[loop.var] = self.coordinates.get(loop.var, 0) + _along(axis, loop.cells())
+            self.axes.insert(0, self.table.lookup(loop.numbers, term(loop.tile)))
+        self.inner = self.tied | frozenset(run)
+        self.allowed, self.windows = max(most * cells / self.vector.extent, 2), 0
 
     def build(self) -> Shuffled:
-        statement, value = self.tiling.tiled(), None
-        if _volume(self.classes) > MAX_CLASSES:
+        _, target, value = self.tiling.tiled()
+        value = self.value(value, np.ones(self.shape, bool))
+        offsets, base, _ = self.split(target.address, self.shape)
+        if np.ptp(offsets) >= MAX_OFFSET:
             raise _Unsuited
-        for cell in itertools.product(*[range(var.extent) for var in self.classes]):
-            live = np.ones(self.shape, bool)
-            for var, at in zip(self.classes, cell):
-                live &= self.coordinates[var] == at
-            part = self.value(values.substitute(statement.value, dict(zip(self.classes, map(constant, cell)))), live)
-            value = part if value is None else self.blend(live, part, value)
-        assert value is not None
-        offsets, base = self.split(statement.target.address)
-        address = base + self.table.lookup(offsets[:, 0], self.vector) + term(self.lane, statement.target.format.size)
-        tabled = Statement((), statement.target._replace(address=address), value)
-        return Shuffled(self.tiling, tabled, self.vector, self.lane, bytes(self.table.content), self.windows)
+        start = self.table.lookup(offsets[..., 0].ravel(), self.row(self.shape))
+        target = target._replace(address=base + start + term(self.lane, target.format.size))
+        table, tied = bytes(self.table.content), self.tied
+        return Shuffled(self.tiling, Statement((), target, value), self.vector, self.lane, tied, table, self.windows)
 
     def value(self, value: Value, live: NDArray[np.bool_]) -> Value:
         """`value` from the table, right in the lanes that are `live`."""
@@ -146,86 +130,91 @@ class _Block:
             return self.read(value, live)
         if type(value) is Where:
             outer = [guard for guard in value.guards if self.inner.isdisjoint(guard.position.vars)]
-            holds = np.ones(self.shape, bool)
+            holds = np.ones(live.shape, bool)
             for position, size in [guard for guard in value.guards if guard not in outer]:
                 at = position.evaluate(self.coordinates)
                 holds &= (at >= 0) & (at < size)
             chosen, other = self.value(value.value, live & holds), self.value(value.other, live)
-            return where(outer, chosen if len(outer) == len(value.guards) else self.blend(holds, chosen, other), other)
-        if type(value) is Sum and value.limit is None and value.tap.extent <= MAX_WINDOWS:
-            total: Value = Literal(0, value.format)
-            for tap in range(value.tap.extent):
-                addend = self.value(values.substitute(value.value, {value.tap: constant(tap)}), live)
-                total = Apply("add", (total, addend), value.format)
-            return total
+            if len(outer) < len(value.guards):
+                mask = self.table.read(
+                    self.masks(holds), self.row(live.shape), None if self.target.has_bit_masks else self.lane
+                )
+                chosen = Apply("blend", (mask, chosen, other), value.format)
+            return where(outer, chosen, other)
+        if type(value) is Sum:
+            return self.total(value, live)
         if type(value) not in (Read, Literal):
             raise _Unsuited
         return value
 
+    def total(self, total: Sum, live: NDArray[np.bool_]) -> Value:
+        tap = total.tap
+        if tap not in self.tied:
+            return total._replace(value=self.value(total.value, live))
+        if tap.extent * live.size > MAX_CELLS:
+            raise _Unsuited
+        outside = self.coordinates, self.axes
+        self.coordinates = {**self.coordinates, tap: _along(-live.ndim - 1, np.arange(tap.extent))}
+        self.axes = [term(tap), *self.axes]
+        value = self.value(total.value, np.broadcast_to(live, (tap.extent, *live.shape)))
+        self.coordinates, self.axes = outside
+        return total._replace(value=value, limit=None)
+
     def read(self, read: Read, live: NDArray[np.bool_]) -> Value:
-        """Cover each vector's items with windows from the lowest up. No window leaves the items' own range."""
-        size, lanes = read.format.size, self.lane.extent
-        offsets, base = self.split(read.address)
+        """Cover each vector's items with windows from the lowest up. No window leaves the range that is read anyway."""
+        size = read.format.size
         if not live.any():
             return Literal(0, read.format)
-        lowest, highest = int(offsets.min(where=live, initial=1 << 62)), int(offsets.max(where=live, initial=-1 << 62))
         if any(stride % size for stride in read.address.terms.values()):
             raise _Unsuited
-        if highest - lowest < (lanes - 1) * size:
-            return self.read_apart(read, offsets, base, live)
+        offsets, base, (least, most) = self.split(read.address, live.shape)
+        lowest = (offsets + least).min(where=live, initial=1 << 62) - least
+        highest = (offsets + most).max(where=live, initial=-1 << 62) - most
+        room = np.broadcast_to(highest - lowest, live.shape).min(where=live, initial=64)
+        width = min(floor_power(int(room) + size), self.target.permute_width(size))
+        last = np.maximum(highest + size - width, lowest)
         seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
-        least = 2 if any(map(_is_shifted, seams)) else 1
-        left, control, covers = live, np.zeros(self.shape, np.int64), list[tuple[NDArray[Any], NDArray[np.bool_]]]()
-        while len(covers) < least or left.any():
-            self.count_window()
-            start = offsets.min(axis=1, where=left, initial=highest - (lanes - 1) * size)
-            within = offsets - start[:, None]
-            covered = left & (within < lanes * size)
+        fewest = 2 if any(map(_is_shifted, seams)) else 1
+        left, control, records = live, np.zeros(live.shape, np.int64), list[NDArray[np.uint8]]()
+        while len(records) < 2 * fewest or left.any():
+            if len(records) // 2 + 1 > self.allowed:
+                raise _Unsuited
+            start = np.minimum(offsets.min(axis=-1, keepdims=True, where=left, initial=1 << 62), last)
+            within = offsets - start
+            covered = left & (within < width)
             np.copyto(control, within, where=covered)
-            covers.append((start, covered))
+            records += start.reshape(-1, 1).view(np.uint8), self.masks(covered)
             left = left ^ covered
-        in_bytes: NDArray[Any] = control.astype(np.uint8)[..., None] + np.arange(size, dtype=np.uint8)
-        picks = self.table.read(in_bytes.reshape(len(control), -1), self.vector, self.lane)
-        result: Value | None = None
-        for start, covered in covers:
-            window = read._replace(address=base + self.table.lookup(start, self.vector) + term(self.lane, size))
-            picked = Apply("permute", (window, picks), read.format)
-            result = picked if result is None else self.blend(covered, picked, result)
-        assert result is not None
-        return result
+        self.windows = max(self.windows, len(records) // 2)
+        picks = control.astype(np.uint8)[..., None] + np.arange(size, dtype=np.uint8)
+        rows = np.concatenate([picks.reshape(len(records[0]), -1), *records], axis=1)
+        row = self.table.read(rows, self.row(live.shape))
+        return Picked(read._replace(address=base), row.address, len(records) // 2, width, read.format)
 
-    def read_apart(self, read: Read, offsets: NDArray[Any], base: Index, live: NDArray[np.bool_]) -> Value:
-        """A few items, such as one for each channel, that fill no window: each is loaded alone."""
-        result: Value | None = None
-        for offset in np.unique(offsets[live]).tolist():
-            self.count_window()
-            item = read._replace(address=base + offset)
-            result = item if result is None else self.blend(offsets == offset, item, result)
-        assert result is not None
-        return result
+    def split(self, address: Index, shape: tuple[int, ...]) -> tuple[NDArray[np.int64], Index, tuple[Any, Any]]:
+        """An address as the block's own offsets and a base; and the least and most that tied loops add to that."""
+        inner, base = separate(address, self.inner, [])
+        offsets, least, most = inner.evaluate(self.coordinates), 0, 0
+        for axis, loop in enumerate(self.loops, -len(self.shape)):
+            stride = loop.stride(inner)
+            first, last = _along(axis, loop.firsts * stride), _along(axis, loop.lasts * stride)
+            offsets, base = offsets - first, base + term(loop.tile, stride)
+            least, most = (least + first, most + last) if stride > 0 else (least + last, most + first)
+        return np.broadcast_to(offsets, shape), base, (least, most)
 
-    def count_window(self) -> None:
-        self.windows += 1
-        if self.windows > MAX_WINDOWS:
-            raise _Unsuited
+    def row(self, shape: tuple[int, ...]) -> Index:
+        """The number of the current vector's row, in a table of all of an array's vectors."""
+        return combine([(index, math.prod(shape[axis + 1 : -1])) for axis, index in enumerate(self.axes)])
 
-    def split(self, address: Index) -> tuple[NDArray[np.int64], Index]:
-        """An address as the block's own offsets, and a base that depends on the outer variables."""
-        inner, outer = separate(address, self.inner, [])
-        if inner.hi - inner.lo >= MAX_OFFSET:
-            raise _Unsuited
-        return np.broadcast_to(inner.evaluate(self.coordinates), self.shape), outer
-
-    def blend(self, mask: NDArray[np.bool_], value: Value, other: Value) -> Value:
-        if self.has_bit_masks:
-            bits = self.table.read(np.packbits(mask, axis=1, bitorder="little"), self.vector)
-        else:
-            bits = self.table.read(np.repeat(mask * np.uint8(255), value.format.size, axis=1), self.vector, self.lane)
-        return Apply("blend", (bits, value, other), value.format)
+    def masks(self, lanes: NDArray[np.bool_]) -> NDArray[np.uint8]:
+        """A row for each vector: a bit a lane, or else a byte."""
+        rows = lanes.reshape(-1, self.lane.extent)
+        return np.packbits(rows, axis=1, bitorder="little") if self.target.has_bit_masks else rows * np.uint8(255)
 
 
-def _volume(variables: Iterable[Var]) -> int:
-    return math.prod([var.extent for var in variables])
+def _along(axis: int, items: NDArray[Any]) -> NDArray[Any]:
+    """`items` on an axis that is counted from the last."""
+    return items.reshape(-1, *[1] * (-axis - 1))
 
 
 def _is_shifted(atom: Nested) -> bool:

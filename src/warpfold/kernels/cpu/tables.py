@@ -11,7 +11,7 @@ from warpfold.program.index import Guard, Index, Nested, Var, separate, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-MAX_CELLS = 16384  # that a table covers, which bounds its size and the time to plan it
+MAX_CELLS = 32768  # that a table covers, which bounds its size and the time to plan it
 MAX_OFFSET = 1 << 31
 
 
@@ -19,20 +19,18 @@ class Table:
     def __init__(self) -> None:
         self.content = bytearray()
 
-    def lookup(self, offsets: NDArray[Any], var: Var, unit: int = 1) -> Index:
-        """`offsets[var]`, which must span less than MAX_OFFSET. The index shows if they are multiples of `unit`."""
+    def lookup(self, offsets: NDArray[Any], at: Index, unit: int = 1) -> Index:
+        """`offsets[at]`, which must span less than MAX_OFFSET, in steps of `unit`."""
         lowest = int(offsets.min())
-        bits = int(np.bitwise_or.reduce(offsets - lowest))
-        unit = min(bits & -bits, unit) or 1
         entries = (offsets - lowest) // unit
-        position = term(var) + self._append(entries.astype(np.uint32)) // 4
+        position = at + self._append(entries.astype(np.uint32)) // 4
         return term(Nested(position, max(int(entries.max()), 1) + 1, "lookup"), unit) + lowest
 
-    def read(self, rows: NDArray[np.uint8], var: Var, lane: Var | None = None) -> Read:
-        """`rows[var]`: as one item, or shared out among the lanes."""
+    def read(self, rows: NDArray[np.uint8], at: Index, lane: Var | None = None) -> Read:
+        """`rows[at]`: as one item, or shared out among the lanes."""
         width = rows.shape[1]
         size = width // lane.extent if lane else width
-        address = Index(self._append(rows), {var: width})
+        address = at * width + self._append(rows)
         return Read(TABLE, address + term(lane, size) if lane else address, Format("opaque", size))
 
     def tabulate(self, statement: Statement, var: Var) -> Statement:
@@ -43,7 +41,10 @@ class Table:
             inner, outer = separate(index, frozenset((var,)), conditions)
             if conditions or all(atom is var for atom in inner.terms) or inner.hi - inner.lo >= MAX_OFFSET:
                 return index
-            return outer + self.lookup(inner.evaluate({var: np.arange(var.extent)}), var, 64)
+            offsets = inner.evaluate({var: np.arange(var.extent)})
+            return outer + self.lookup(
+                offsets, term(var), 1 if (np.diff(offsets) % 64).any() else 64
+            )  # whole lines may stream
 
         return statement.rebuild(tabulated, statement.vars) if var.extent <= MAX_CELLS else statement
 

@@ -12,6 +12,7 @@ from warpfold.kernels.structure import (
     MAX_STEP,
     aligned_lanes,
     by_stride,
+    ceil_power,
     contiguous_group,
     floor_power,
     main_read,
@@ -180,7 +181,7 @@ def _sample(statement: Statement, sample: Sample) -> Schedule:
     unrolled = (tiling.unroll(channel, channels),) if channel else ()
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
     inner = [
-        tiling.loops[var]._replace(block=min(side, floor_power(2 * tiling.loops[var].count - 1)))
+        tiling.loops[var]._replace(block=min(side, ceil_power(tiling.loops[var].count)))
         for var, side in sides.items()
         if var
     ]
