@@ -9,6 +9,7 @@ SCHEDULES = SAMPLES | {
     "one-cell": sample("flip", "complex128", (1,)),
     "long-rows": sample("roll", "uint8", (3, 1203), 77, 1),
     "long-padded-rows": sample("pad", "float16", (5, 1100), ((0, 0), (3, 1))),
+    "long-odd-rows": sample("unfold", "uint8", (1, 1, 5, 2051), (3, 3), padding=1),
     "joined-rows": sample("flip", "uint8", (67, 5, 9), 1),
     "rows-in-pairs": sample("flip", "uint8", (31, 4, 9), 1),
     "masked-rows": sample("pad", "float32", (5, 70), ((0, 0), (3, 1))),

@@ -70,7 +70,7 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     if loop.along is not None:
         target = phase.statement.target
         row = target if loop.along == target.buffer else main_read(phase.statement)
-        along = accesses.by_lane(row), number(63 * loop.aligned)
+        along = accesses.by_lane(row), number(max(loop.aligned - 1, 0))
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
     iterations, step = number(count), number(loop.step) if loop.step > 1 else None

@@ -33,7 +33,10 @@ class Accesses:
         self._positions = {number: k for k, number in enumerate(buffers)} | {SHARED: SHARED}
         # What each loop's variable is a multiple of: in all tiles but the last, and in all.
         self._steps: dict[Atom, int] = {loop.var: loop.step for loop in loops}
-        self._granules: dict[Atom, int] = {loop.var: math.gcd(loop.step, loop.var.hi) for loop in loops}
+        self._granules: dict[Atom, int] = {
+            loop.var: 1 if loop.aligned else math.gcd(loop.step, loop.var.hi) for loop in loops
+        }
+        self._moved_to = max([loop.aligned for loop in loops], default=0) * self.gpu  # the target's alignment, mostly
 
     def by_lane(self, read: Read) -> t.Access:
         size = read.format.size
@@ -118,7 +121,7 @@ class Accesses:
         whole = width * size * lane.extent
         align = math.gcd(self._alignment(target.buffer, start), whole)
         # A loop's last tile, cut short, may be the only one out of alignment. Then it alone is stored by lanes.
-        usual = math.gcd(self._alignment(target.buffer, start, self._steps), whole)
+        usual = self._moved_to or math.gcd(self._alignment(target.buffer, start, self._steps), whole)
         if usual > align and not across:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
         form, tests = self.parameters.address(start, target), self.parameters.tests(conditions)

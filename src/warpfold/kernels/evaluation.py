@@ -62,8 +62,11 @@ class Evaluator:
             return self._total(node, points, guards)
         if isinstance(node, Merge):
             return self._picked(node, points)
-        sampler = Gatherer if node.is_adjoint else Sampler if node.rows is None else BlockSampler
-        return sampler(node, self.memory, self.arithmetic, self._values_in, points[0]).sample(points)
+        return self.sampler(node, points[0]).sample(points)
+
+    def sampler(self, node: Interpolation, point: Point) -> Sampler:
+        kind = Gatherer if node.is_adjoint else Sampler if node.rows is None else BlockSampler
+        return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())

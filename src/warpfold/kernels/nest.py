@@ -1,12 +1,14 @@
 """What every kernel's frame needs: which iterations a task has, and the tile at each."""
 
+from collections import defaultdict
+
 from warpfold.jit.targets import Target
 from warpfold.jit.value import Value, maximum, minimum
 from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers, Memory
 from warpfold.kernels.numbers import Arithmetic
-from warpfold.kernels.template import Body, Counter
+from warpfold.kernels.template import Body, Counter, Param
 
 
 def first_iterations(indexer: Indexer, task: Value) -> list[Value]:
@@ -27,8 +29,15 @@ def loop_variable(indexer: Indexer, counter: Counter, iteration: Value, back: Va
     return minimum(start if back is None else maximum(start - back, 0), indexer.number(counter.last))
 
 
-def emit_tile(
-    indexer: Indexer, buffers: Buffers, body: Body, variables: dict[int, Value], target: Target, *, gpu: bool
-) -> None:
-    memory = Memory(indexer, buffers, body, gpu=gpu)
-    Evaluator(memory, Arithmetic(target)).tile(Point(variables))
+def cells_back(indexer: Indexer, buffers: Buffers, counter: Counter, outer: dict[int, Value]) -> Value | None:
+    """For a loop whose tiles are aligned: how far past the alignment its row starts, at the `outer` variables."""
+    if counter.along is None:
+        return None
+    access, mask = counter.along
+    start = indexer.index(access.address, Point(defaultdict(int, outer))) - indexer.number(Param(2 * access.buffer))
+    address = start + indexer.code.address(buffers.pointers[access.buffer])
+    return (address & indexer.number(mask)) >> access.size.bit_length() - 1
+
+
+def tile_evaluator(indexer: Indexer, buffers: Buffers, body: Body, target: Target, *, gpu: bool) -> Evaluator:
+    return Evaluator(Memory(indexer, buffers, body, gpu=gpu), Arithmetic(target))

@@ -48,6 +48,11 @@ class Sampler:
         first, *others = [entry for row in self.matrix for entry in row]
         self.is_valid = reduce(lambda total, entry: multiply_add(entry, 0, total), others, first * 0).equals(0)
 
+    @property
+    def is_steep(self) -> Value:
+        """Whether a row of samples crosses most of a row of the source with each step."""
+        return sum([abs(row[0]) for row in self.matrix[2:]], abs(self.matrix[1][0])) > 0.85
+
     def sample(self, points: Sequence[Point]) -> list[Value]:
         """The samples at points that differ only in their channel."""
         lanes = self.memory.every_lane(points[0])

@@ -19,11 +19,11 @@ class Loop(NamedTuple):
     step: int = 1
     block: int = 0  # iterations in one task; 0 if each task has just one
     along: int | None = None  # the buffer whose rows it follows
-    aligned: bool = False  # whether tiles are moved back to start on that buffer's cache lines, and one is added
+    aligned: int = 0  # if not 0, tiles are moved back to start on multiples of these bytes there, and one is added
 
     @property
     def count(self) -> int:  # type: ignore[override]
-        return -(-self.var.hi // self.step) + 1 + self.aligned
+        return -(-self.var.hi // self.step) + 1 + bool(self.aligned)
 
 
 class Phase(NamedTuple):

@@ -10,7 +10,7 @@ from warpfold.program.dtypes import Format
 from warpfold.program.index import ZERO, Guard, Index, Nested, Var, separate
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
-from warpfold.program.values import Read, Sample
+from warpfold.program.values import Literal, Read, Sample, Where
 
 MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a load a lane
 
@@ -30,17 +30,22 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
 
 
 def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:
-    """A plain move with pixels of one of these `sizes` in bytes as one of single items."""
-    read, target = statement.value, statement.target
-    if type(read) is not Read or not statement.vars:
+    """A move, maybe with a constant border, of pixels of one of these `sizes` in bytes as one of single items."""
+    _, target, value = statement
+    guards, read, fill = value[:3] if type(value) is Where else ((), value, Literal(0, target.format))
+    if type(read) is not Read or type(fill) is not Literal or not statement.vars:
         return statement
     *outer, inner = statement.vars
     size = inner.extent * read.format.size
     is_packed = all(each.address.terms.get(inner) == read.format.size for each in (read, target))
-    if size not in sizes or not is_packed or any(inner in atom.vars for atom in statement.expressions()[1]):
+    if size not in sizes or not is_packed:
+        return statement
+    if any(inner in atom.vars for atom in statement.expressions()[1]) or any(inner in at.vars for at, _ in guards):
         return statement
     item = Format("opaque", size)
-    return Statement((), target._replace(format=item), read._replace(format=item)).replace({inner: ZERO}, outer)
+    fill = Literal(sum([fill.bits << shift for shift in range(0, 8 * size, 8 * read.format.size)]), item)
+    value = values.where(guards, read._replace(format=item), fill)
+    return Statement((), target._replace(format=item), value).replace({inner: ZERO}, outer)
 
 
 def widest_item(statement: Statement) -> int:

@@ -25,19 +25,20 @@ class OverlapAdd(Step):
     def value(self, at: Coordinates, pull: Pull) -> Value:
         (patches,) = self.operands
         rank = len(self.strides)
-        counters, taps, positions, guards = list[Counter](), [], [], list[Guard]()
+        counters, taps, positions, guards, on_grid = list[Counter](), [], [], list[Guard](), []
         for axis, (stride, dilation) in enumerate(zip(self.strides, self.dilations), -rank):
             kernel, count = patches.shape[axis - rank], patches.shape[axis]
             if kernel * dilation <= 2 * count * stride:
                 counter, tap, position = _solutions(at[axis], dilation, stride, kernel)
             else:  # few patches, so most taps would miss: try each patch instead
                 counter, position, tap = _solutions(at[axis], stride, dilation, count)
-            on_grid = Guard(ix.border(at[axis], math.gcd(stride, dilation), "wrap"), 1)
-            guards += on_grid, Guard(tap, kernel), Guard(position, count)
+            on_grid.append(Guard(ix.border(at[axis], math.gcd(stride, dilation), "wrap"), 1))
+            guards += Guard(tap, kernel), Guard(position, count)
             counters.append((counter, None))
             taps.append(tap)
             positions.append(position)
-        return _sum(counters, guards, pull(patches, [*at[:-rank], *taps, *positions]), self)
+        total = _sum(counters, guards, pull(patches, [*at[:-rank], *taps, *positions]), self)
+        return where(on_grid, total, Literal(0, total.format))  # no tap reaches any other cell
 
 
 def _solutions(cell: Index, a: int, b: int, limit: int) -> tuple[Var, Index, Index]:

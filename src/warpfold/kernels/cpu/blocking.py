@@ -29,7 +29,7 @@ class Runs(NamedTuple):
     target: int
 
 
-ROWS, TILES, STREAMED_TILES = Runs(512, 1024), Runs(512, 256), Runs(2048, 256)
+ROWS, TILES, STREAMED_TILES = Runs(512, 1024), Runs(512, 256), Runs(1024, 128)
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
@@ -67,8 +67,6 @@ def blocked(
         is_aligned or _has_whole_lines(target, statement.vars[-1])
     )
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    if transposes and K["s"]:
-        runs = Runs(K["s"], K["t"])
 
     loops = in_tasks(tiling, runs, period)
     tiled = tiling.tiled()
@@ -108,7 +106,7 @@ def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
         if loop and loop.along is None and terms.get(var) == size and loop.step * size % LINE == 0:
             # The rows of one tile can only be aligned together.
             aligned = loop.count >= 12 and (not transposes or _has_whole_lines(access, var))
-            tiling.loops[var] = loop._replace(along=access.buffer, aligned=aligned)
+            tiling.loops[var] = loop._replace(along=access.buffer, aligned=LINE * aligned)
             return aligned
     return False
 

@@ -9,8 +9,8 @@ from warpfold.jit.targets import Target
 from warpfold.jit.value import I64, POINTER, Value, minimum
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers
-from warpfold.kernels.nest import emit_tile, first_iterations, loop_variable
-from warpfold.kernels.template import Access, Param, Template
+from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
+from warpfold.kernels.template import Template
 
 
 def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: bool) -> tuple[Indexer, Buffers]:
@@ -37,12 +37,14 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
         }
         variables: dict[int, Value] = {}
         for k, (counter, iteration) in enumerate(zip(template.counters, first_iterations(indexer, task))):
-            back = counter.along and _cells_past_line(indexer, buffers, *counter.along, variables)
+            back = cells_back(indexer, buffers, counter, variables)
             if counter.block:
                 stop = minimum(iteration + indexer.number(counter.block), indexer.number(counter.iterations))
                 iteration = nest.enter_context(code.loop(iteration, stop))
             variables[k] = loop_variable(indexer, counter, iteration, back)
-        emit_tile(indexer, buffers._replace(ahead=ahead), template.bodies[0], variables, target, gpu=False)
+        tile_evaluator(indexer, buffers._replace(ahead=ahead), template.bodies[0], target, gpu=False).tile(
+            Point(variables)
+        )
     if template.streams:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
     code.finish()
@@ -53,12 +55,3 @@ def _task_start(indexer: Indexer, task: Value) -> Point:
     loops = zip(indexer.template.counters, first_iterations(indexer, task))
     starts = [minimum(loop_variable(indexer, counter, first), indexer.number(counter.last)) for counter, first in loops]
     return Point(defaultdict(int, enumerate(starts)))
-
-
-def _cells_past_line(
-    indexer: Indexer, buffers: Buffers, access: Access, mask: Param, variables: dict[int, Value]
-) -> Value:
-    """How far into a cache line the row of `access` at the outer `variables` starts."""
-    start = indexer.index(access.address, Point(defaultdict(int, variables))) - indexer.number(Param(2 * access.buffer))
-    address = indexer.code.address(buffers.pointers[access.buffer]) + start
-    return (address & indexer.number(mask)) >> access.size.bit_length() - 1

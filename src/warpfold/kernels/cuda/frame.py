@@ -1,5 +1,8 @@
 """The function around a GPU kernel, for the GPU and, to test it without one, for the host."""
 
+import math
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -8,12 +11,12 @@ from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import BOOL, I8, I32, I64, Value, where
 from warpfold.kernels.cpu import frame as host_frame
-from warpfold.kernels.indexing import Indexer
+from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers
-from warpfold.kernels.nest import emit_tile, first_iterations, loop_variable
-from warpfold.kernels.template import Body, Template
+from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
+from warpfold.kernels.template import Body, Counter, Interpolation, Node, Operation, Template
 
-THREADS = 256
+THREADS, WARP = 256, 32
 _GLOBAL, _SHARED = 1, 3  # LLVM's address spaces
 
 
@@ -65,7 +68,7 @@ def generate_for_host(template: Template, target: Target, module: Any, name: str
     code = indexer.code
     threads = code.arguments[3].to(indexer.scalar_type)
     buffers = buffers._replace(shared=code.stack(template.shared_bytes))
-    groups = threads if template.thread is not None else (threads + (THREADS - 1)) >> THREADS.bit_length() - 1
+    groups = threads if template.thread is not None else (threads + (THREADS - 1)) >> _log2(THREADS)
     with code.loop(0, groups) as group:
         if buffers.shared is not None and template.shared_bytes:
             with code.loop(0, indexer.number(template.shared_bytes)) as byte:
@@ -83,21 +86,59 @@ def _emit_thread(
     """A task belongs to a block if its threads share memory. Otherwise it is a few threads: a box of iterations."""
     template, code = indexer.template, indexer.code
     group, thread = group.to(indexer.scalar_type), thread.to(indexer.scalar_type)
-    variables: dict[int, Value] = {}
-    if template.thread is None:
-        task = group * THREADS + thread
-        is_live = task < threads
-    else:
-        task, is_live, variables[template.thread] = group, code.constant(BOOL, 1), thread
-    within: list[Value | None] = []
-    for counter in reversed(template.counters):
+    evaluator = tile_evaluator(indexer, buffers, body, target, gpu=True)
+    if template.thread is not None:
+        variables = _variables(indexer, buffers, first_iterations(indexer, group), thread)[0] | {
+            template.thread: thread
+        }
+        evaluator.tile(Point(variables))
+        return
+    box = _box(template.counters)
+    thread += group * THREADS
+    with code.when(thread < threads):
+        firsts, place = first_iterations(indexer, thread >> _log2(box)), thread & box - 1
+        if (sample := _interpolation(body.value)) and box > WARP:
+            is_steep = evaluator.sampler(
+                sample, Point(defaultdict(int, _variables(indexer, buffers, firsts, place)[0]))
+            ).is_steep
+            place = where(is_steep, _upright(place, box, _box(template.counters[-1:])), place)
+        variables, is_inside = _variables(indexer, buffers, firsts, place)
+        with code.when(is_inside):
+            evaluator.tile(Point(variables))
+
+
+def _variables(
+    indexer: Indexer, buffers: Buffers, firsts: Sequence[Value], place: Value
+) -> tuple[dict[int, Value], Value]:
+    """The loops' variables at a place in a task's box, and whether the loops get that far."""
+    variables, is_inside, inner = dict[int, Value](), indexer.code.constant(BOOL, 1), _box(indexer.template.counters)
+    for k, (counter, iteration) in enumerate(zip(indexer.template.counters, firsts)):
         assert isinstance(counter.block, int)
-        within.insert(0, task & counter.block - 1 if counter.block else None)
-        task >>= max(counter.block.bit_length() - 1, 0)
-    for k, (counter, iteration, offset) in enumerate(zip(template.counters, first_iterations(indexer, task), within)):
-        if offset is not None:
-            iteration += offset
-            is_live &= iteration < indexer.number(counter.iterations)
-        variables[k] = loop_variable(indexer, counter, iteration)
-    with code.when(is_live):
-        emit_tile(indexer, buffers, body, variables, target, gpu=True)
+        if counter.block:
+            inner //= counter.block
+            iteration += place >> _log2(inner) & counter.block - 1
+            is_inside &= iteration < indexer.number(counter.iterations)
+        variables[k] = loop_variable(indexer, counter, iteration, cells_back(indexer, buffers, counter, variables))
+    return variables, is_inside
+
+
+def _box(counters: Sequence[Counter]) -> int:
+    """The threads of one task."""
+    return math.prod([counter.block or 1 for counter in counters if isinstance(counter.block, int)])
+
+
+def _interpolation(node: Node) -> Interpolation | None:
+    if isinstance(node, Operation):
+        return next(filter(None, map(_interpolation, node.operands)), None)
+    return node if isinstance(node, Interpolation) else None
+
+
+def _upright(place: Value, box: int, width: int) -> Value:
+    """Places dealt in narrow columns instead of rows. Where a warp turns rows into columns, fewer lines are read."""
+    narrow = min(width, 8)
+    row, column = place >> _log2(narrow) & box // width - 1, place >> _log2(narrow * box // width)
+    return row * width + column * narrow + (place & narrow - 1)
+
+
+def _log2(power: int) -> int:
+    return power.bit_length() - 1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import THREADS
+from warpfold.kernels.cuda.frame import THREADS, WARP
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
@@ -25,20 +25,21 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read, Sample
 
-WARP = 32
+SECTOR = 32  # bytes that are fetched together
 THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of memory
 
 
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
         return _sample(statement, sample)
-    statement = widened(absorbed(statement, MAX_ALIGNMENT))
+    statement = absorbed(widened(statement), MAX_ALIGNMENT)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     read = main_read(statement)
-    if woven := None if statement.sums else _woven(statement, read, buffers):
+    is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
+    if is_dense and not statement.sums and (woven := _woven(statement, read, buffers)):
         return woven
-    if _is_scattered(statement, read):
+    if _is_scattered(statement, read, is_dense):
         return shared_tiles(statement, read, buffers)
     return _rows(statement, read, buffers)
 
@@ -64,27 +65,26 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
     return None
 
 
-def _is_scattered(statement: Statement, read: Read) -> bool:
+def _is_scattered(statement: Statement, read: Read, is_dense: bool) -> bool:
     """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
-    size, strides = read.format.size, by_stride(read, statement.vars)
     if slope(read.address, statement.vars[-1]) is None:
         return False
+    by_warp = _run(statement, read, 4 * WARP)
+    is_short = by_warp < min(8, 64 // read.format.size) or not is_dense
+    return is_short and _run(statement, read, math.inf) >= max(min(16, 64 // read.format.size), 2 * by_warp)
 
-    def run(cells: float) -> int:
-        """The neighbouring items of the source that this many consecutive cells of the target read."""
-        box = {}
-        for var in reversed(statement.vars):
-            box[var] = int(min(var.extent, cells)) if slope(read.address, var) != 0 else 1
-            cells = max(cells / box[var], 1)
-        items, span = 1, size
-        for var, stride in strides:
-            if stride <= max(span, 4 * size):
-                items, span = items * box[var], span + stride * (box[var] - 1)
-        return items
 
-    by_warp = run(4 * WARP)
-    is_short = by_warp < min(8, 64 // size) or run(16 * THREADS) * size < 64
-    return is_short and run(math.inf) >= max(16, 2 * by_warp)
+def _run(statement: Statement, read: Read, cells: float) -> int:
+    """The neighbouring items of the source that this many consecutive cells of the target read."""
+    size, box = read.format.size, {}
+    for var in reversed(statement.vars):
+        box[var] = int(min(var.extent, cells)) if slope(read.address, var) != 0 else 1
+        cells = max(cells / box[var], 1)
+    items, span = 1, size
+    for var, stride in by_stride(read, statement.vars):
+        if stride <= max(span + min(span * 2, SECTOR), 4 * size):  # as in a crop, short gaps are fetched anyway
+            items, span = items * box[var], span + stride * (box[var] - 1)
+    return items
 
 
 def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
@@ -96,8 +96,10 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
     # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
     # lanes would spread a warp's loads over more lines.
-    is_shifted = size <= 2 and slope(read.address, inner) == size and inner.extent * size >= 1024 and not statement.sums
-    most = most if is_shifted else min(most, 4)
+    row_bytes = inner.extent * size * (size <= 2 and slope(read.address, inner) == size and not statement.sums)
+    if lanes < most and row_bytes >= 400 and (rows := _aligned_rows(statement, most, buffers)):
+        return rows
+    most = most if row_bytes >= 1024 and lanes == most else min(most, 4)
     lanes = min(lanes, most)
     if statement.sums:
         return _unrolled(statement, read, inner, lanes, 4 // lanes)
@@ -105,10 +107,22 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     if lanes < most:
         return _across_rows(statement, most, max(copies, 1))
     for var, stride in by_stride(read, _far_apart(statement)):
-        if stride <= 4 * size and var.extent <= MAX_STEP:  # neighbouring taps, which share most of their loads
+        if (
+            stride <= 4 * size and var.extent <= MAX_STEP and size <= 2
+        ):  # neighbouring taps, which share most of their loads
             tiling = Tiling(statement)
             return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP))
     return _unrolled(statement, read, inner, lanes, copies)
+
+
+def _aligned_rows(statement: Statement, lanes: int, buffers: Sequence[Buffer]) -> Schedule | None:
+    """Long rows that start anywhere. Each row's vectors are moved back into alignment, but for its first and last."""
+    tiling, inner, target = Tiling(statement), statement.vars[-1], statement.target
+    if target.address.terms.get(inner) != target.format.size or buffers[target.buffer].alignment < MAX_ALIGNMENT:
+        return None
+    lane = tiling.tile(inner, lanes)
+    tiling.loops[inner] = tiling.loops[inner]._replace(along=target.buffer, aligned=lanes * target.format.size)
+    return _flat(tiling, lane)
 
 
 def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
@@ -120,11 +134,14 @@ def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
             statement, whole = statement.group(group[first:])
             return _unrolled(statement, main_read(statement), whole, lanes, copies)
     rows = lanes // math.gcd(math.prod([var.extent for var in group[1:]]), lanes)
-    if len(group) == 1 or group[0].extent < rows * min(copies, 2):
-        statement, whole = statement.group(group)
-        lanes = floor_power(min(lanes, whole.extent))
-        return _unrolled(statement, main_read(statement), whole, lanes, copies // 2)  # no index work to share
-    copies = min(copies, group[0].extent // rows)
+    # The last rows overlap those before, which is wasted work and may be out of alignment.
+    count, options = group[0].extent, [copies, 4] if copies > 4 else [copies]
+    options = [n for n in options if count >= rows * n and -count % (rows * n) <= count // 4]
+    if len(group) == 1:
+        return _unrolled(statement, main_read(statement), inner, floor_power(min(lanes, inner.extent)), copies // 2)
+    if not options:  # narrow stores cost less than index work that no copies share
+        return _unrolled(statement, main_read(statement), inner, 1, 8 if copies > 2 else 4)
+    copies = options[0]
     start, copy, row = Var(group[0].extent - rows * copies + 1), Var(copies), Var(rows)
     statement = statement.rewrite(group[0], Index(0, {start: 1}) + term(copy, rows) + term(row), [start, row])
     statement, whole = statement.group([row, *group[1:]])
@@ -173,7 +190,8 @@ def _sample(statement: Statement, sample: Sample) -> Schedule:
     if sample.scattered:  # no tile may overlap another, since each adds to what is there
         rows, channels = 1, next(n for n in range(channels, 0, -1) if not channel or channel.extent % n == 0)
     lane, within = Var(floor_power(min(y.extent // 2 if y else 1, rows))), Var(2)
-    sides = {y: 4, x: 16} if sample.source.format.size > 1 and not sample.scattered else {y: 4, x: 32}
+    is_wide = sample.scattered or (sample.source.format.size == 1 and sample.interpolation == "nearest")
+    sides = {y: 4, x: 32 if is_wide else 16}
     if y and lane.extent > 1:  # a warp's threads take neighbouring rows in each load
         tiling.tile(y, lane.extent * within.extent, term(lane, within.extent) + term(within))
         tiling.loops[within] = Loop(within)

@@ -16,7 +16,7 @@ from warpfold.program.values import Read
 
 MAX_CELLS, MAX_BYTES = 4096, 16384  # of a box
 MAX_LANES = 4
-WHOLE = 63  # the longest axis that a box takes whole
+WHOLE, WHOLE_IF_LARGE = 16, 63  # the longest axis that a box takes whole; each such length is its own kernel
 _SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
 
 
@@ -31,7 +31,8 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     # Rows that are not aligned end in partly written sectors, so they should be long. Bytes need longer reads.
     source_run = 128 if read.format.size == 1 else 64
     source_run //= 2 if store_lanes == 1 or read.format.size > 4 else 1
-    sides = _box(in_source, in_target, granules, source_run, min(MAX_CELLS, MAX_BYTES // target.format.size))
+    whole = WHOLE_IF_LARGE if statement.work() >= 4 << 20 else WHOLE
+    sides = _box(in_source, in_target, granules, source_run, min(MAX_CELLS, MAX_BYTES // target.format.size), whole)
 
     tiling = Tiling(statement)
     cells = {var: tiling.tile(var, side) for var, side in sides.items() if side > 1}
@@ -57,23 +58,28 @@ def _lanes(access: Read, var: Var, buffers: Sequence[Buffer]) -> int:
 
 
 def _box(
-    in_source: Sequence[Var], in_target: Sequence[Var], granules: dict[Var, int], source_run: int, cells: int
+    in_source: Sequence[Var],
+    in_target: Sequence[Var],
+    granules: dict[Var, int],
+    source_run: int,
+    cells: int,
+    whole: int,
 ) -> dict[Var, int]:
     """The sides of a box of up to `cells` cells, that covers `source_run` of them in the source's order."""
     sides = {var: granules.get(var, 1) for var in in_target}
     for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
-            sides[var] = max(sides[var], _side(var.extent, min(room, wanted), room))
+            sides[var] = max(sides[var], _side(var.extent, min(room, wanted), min(room, whole, max(2 * wanted, 8))))
             wanted //= sides[var]
             if sides[var] < var.extent or wanted <= 1:
                 break
     return sides
 
 
-def _side(extent: int, wanted: int, room: int) -> int:
+def _side(extent: int, wanted: int, whole: int) -> int:
     """A short axis whole; else a power of two, so that sizes share kernels, whose last tile overlaps little."""
-    if extent <= min(room, WHOLE):
+    if extent <= whole:
         return extent
     side = floor_power(min(wanted, extent))
     while side > 32 and -extent % side > extent // 4:
