@@ -34,6 +34,7 @@ SCHEDULES = SAMPLES | {
     "warp-halves": warp("float16", (2, 41, 75, 2), SHEAR, (24, 64), **LAST),
     "warp-rgba-cubic": warp("uint8", (1, 41, 75, 4), SHEAR, (24, 64), interpolation="cubic", **LAST),
     "warp-shrunk": warp("uint8", (1, 61, 75, 3), SHRINK, (20, 24), border="symmetric", **LAST),
+    "warp-five-channels": warp("uint8", (1, 21, 35, 5), SHEAR, (24, 64), **LAST),
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }

@@ -96,7 +96,7 @@ class _Body:
     def node(self, value: Value, masked: Masked = Masked.NO) -> t.Node:
         if type(value) is Read:
             if self.gathered and (masked or not self.gathered.isdisjoint(value.address.vars)):
-                return self.accesses.by_lane(value)._replace(word=value.format.size)
+                return self.accesses.pixels(value, self.phase.unrolled)
             return self.accesses.load(value, self.phase.lane, masked)
         if type(value) is Literal:
             size = value.format.size

@@ -88,6 +88,14 @@ class Accesses:
             form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
         )
 
+    def pixels(self, read: Read, unrolled: Sequence[Var]) -> t.Access:
+        """A gather that may be masked. On a CPU it takes a pixel's channels as one word, if they just fill one."""
+        size, terms = read.format.size, read.address.terms
+        near = [var for var in self.parameters.static if 0 < abs(terms.get(var, 0)) <= SMALL * size]
+        is_pixel = not self.gpu and len(near) == 1 and near[0] in unrolled and terms[near[0]] == size
+        word = near[0].extent * size if is_pixel else size
+        return self.by_lane(read)._replace(word=word if word == ceil_power(word) else size)
+
     def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
         """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""
         access, size, terms, static = self.by_lane(read), read.format.size, read.address.terms, self.parameters.static

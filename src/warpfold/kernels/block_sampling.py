@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from operator import and_
+from operator import and_, or_
 
 from warpfold.jit.shuffles import concatenate, interleave, look_up
-from warpfold.jit.value import F64, I8, I32, Value, integer, minimum, vector, where
-from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_word
+from warpfold.jit.value import F64, I8, I32, Value, integer, minimum, multiply_add, vector, where
+from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_word, transformed
 from warpfold.kernels.indexing import Parts, Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.sampling import Sampler
@@ -24,12 +24,30 @@ _PREFETCH_ROWS = 16
 
 class BlockSampler(Sampler):
     def sample(self, points: Sequence[Point]) -> list[Value]:
-        """The samples of a tile as many rows high as a block, computed a block at a time."""
+        """The samples of a tile as many rows high as a block."""
+        first = points[0].bind(self.memory.body.lane, 0)
+        origin = [self.indexer.index(axis.position, first) for axis in self.node.axes]
+        if self.node.border != "constant":
+            return self._by_blocks(points, origin)
+        return self.code.choose(
+            self._misses(origin), lambda: self.fills(points), lambda: self._by_blocks(points, origin)
+        )
+
+    def _misses(self, origin: Sequence[Value]) -> Value:
+        """Whether the tile at `origin` is surely clear of the source."""
+        halves, is_clear = (self.lanes / 2, self.lanes / 2 / BLOCK_WIDTH, 0.5), []
+        for row, size in zip(self.matrix, self.sizes):
+            middle, reach = row[-1] - size.to(F64) * 0.5, size.to(F64) * 0.5 + self.taps
+            for entry, half in zip(row[:-1], halves):
+                middle, reach = multiply_add(entry, half, middle), multiply_add(abs(entry), half + 1, reach)
+            is_clear.append(abs(transformed([*row[:-1], middle], origin)) > reach)
+        return reduce(or_, is_clear)
+
+    def _by_blocks(self, points: Sequence[Point], origin: Sequence[Value]) -> list[Value]:
         node, code, indexer, lanes = self.node, self.code, self.indexer, self.lanes
         assert node.rows is not None
         blocks, size = lanes // BLOCK_WIDTH, node.format.size
         channels = [point for point in points if point.values[node.rows] == 0]
-        origin = [indexer.index(axis.position, channels[0].bind(self.memory.body.lane, 0)) for axis in node.axes]
         results = [code.stack(blocks * lanes * size) for _ in channels]
         corners = [fixed_point([*row[:-1], row[-1] + (self._least(row) + self.bias)], origin) for row in self.matrix]
 

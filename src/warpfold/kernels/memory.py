@@ -164,10 +164,11 @@ class Memory:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
         lanes = self.body.lanes
         common, offsets, literal = address = self.indexer.parts(access.address, point)
-        if guards or offsets is None:
-            offsets = where(self.indexer.holds(guards, point), address.total().splat(lanes), 0).splat(lanes)
-            common, literal = self.indexer.number(0), 0
         within = literal % access.word if access.word > access.size else 0
+        if guards or offsets is None:
+            first = address._replace(literal=literal - within).total().splat(lanes)
+            offsets = where(self.indexer.holds(guards, point), first, 0).splat(lanes)
+            common, literal = self.indexer.number(0), within
         piece = min(access.word, max(access.size, 4))  # a word is taken apart in lanes of this size
         pieces = access.word // piece
         is_scalar = access.word <= 8 or pieces == 1

@@ -68,24 +68,25 @@ class Sampler:
             return code.choose(
                 self.is_valid & self.touches(firsts, taps).any() if node.border == "constant" else self.is_valid,
                 lambda: self.anywhere(self.memory, points, firsts, weights, node.unrolled[1]),
-                lambda: self._fills(points),
+                lambda: self.fills(points),
             )
 
-        memory = self.memory if firsts[0].lanes or self.memory.gpu else self._prefetching(inside[0], positions)
+        memory = self.memory if firsts[0].lanes or self.memory.gpu else self._prefetching()
         interior = partial(self.interpolate, memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
 
-    def _prefetching(self, point: Point, positions: Sequence[Value]) -> Memory:
+    def _prefetching(self) -> Memory:
         """For lanes along the channels: memory whose loads also ask for the taps of a cell further along the row."""
         cells = [axis.cell for axis in self.node.axes]
-        (later,) = self.bound([point], cells, self.locate([positions[0] + _PREFETCH_CELLS, *positions[1:]])[0])
+        steps = [split_anchored(anchored([row[0] * _PREFETCH_CELLS + 0.5], []))[0] for row in self.matrix]
         here, there = (
-            self.indexer.index(self.source.address, Point(defaultdict(int, at.values))) for at in (point, later)
+            self.indexer.index(self.source.address, Point(defaultdict(int, at.values)))
+            for offsets in ([step & 0 for step in steps], steps)
+            for at in self.bound([Point({})], cells, offsets)
         )
         memory = self.memory
-        return Memory(
-            self.indexer, memory.buffers._replace(ahead={self.source.buffer: there - here}), memory.body, gpu=False
-        )
+        ahead = {**memory.buffers.ahead, self.source.buffer: there - here}
+        return Memory(self.indexer, memory.buffers._replace(ahead=ahead), memory.body, gpu=False)
 
     @property
     def source(self) -> Access:
@@ -103,9 +104,9 @@ class Sampler:
         samples = self.interpolate(memory, self.node.anywhere, far, weights, unrolled)
         if self.node.border != "constant" or self.taps == 1 or self.node.fills_zero:
             return samples
-        return [where(self.touches(firsts, self.taps), *pair) for pair in zip(samples, self._fills(points))]
+        return [where(self.touches(firsts, self.taps), *pair) for pair in zip(samples, self.fills(points))]
 
-    def _fills(self, points: Sequence[Point]) -> list[Value]:
+    def fills(self, points: Sequence[Point]) -> list[Value]:
         fills = self.evaluate(self.memory, self.node.fill, points)
         return [(fill & 0 if any(self.node.orders) else fill).splat(self.lanes) for fill in fills]
 

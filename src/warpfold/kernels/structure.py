@@ -18,7 +18,7 @@ MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a l
 class SampleVars(NamedTuple):
     spatial: list[Var | None]  # x first; None for an axis of one cell
     channel: Var | None  # of the variables that share coordinates, the nearest in the source
-    is_deep: bool  # whether channels are contiguous in the source and many enough to fill lanes
+    is_interleaved: bool  # whether channels are contiguous in the source
 
 
 def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
@@ -26,7 +26,7 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     taken = {*spatial, *[var for index in values.indices(sample.matrix) for var in index.vars]}
     source = sample.source
     channel, stride = next(iter(by_stride(source, [var for var in statement.vars if var not in taken])), (None, 0))
-    return SampleVars(spatial, channel, channel is not None and stride == source.format.size and channel.extent > 4)
+    return SampleVars(spatial, channel, channel is not None and stride == source.format.size)
 
 
 def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:

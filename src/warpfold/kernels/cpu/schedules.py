@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from warpfold.jit.targets import Target
-from warpfold.kernels.cpu.blocking import ROWS, blocked, in_tasks, is_streamed, prefetched
+from warpfold.kernels.cpu.blocking import LINE, ROWS, blocked, in_tasks, is_streamed, prefetched
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.tables import Table
@@ -174,16 +174,18 @@ def _phases(statement: Statement, period: int, most: int) -> Schedule:
 def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
     """Lanes cover a block of cells whose coordinates a few channels share, or run along many contiguous channels."""
     tiling = Tiling(statement)
-    (x, y, *_), channel, is_deep = sample_vars(statement, sample)
-    along, unrolled = channel if is_deep else x, []
-    lane = tiling.tile(
-        along, floor_power(min(along.extent if along else 1, width // max(sample.format.size, 1 if is_deep else 4)))
-    )
-    if channel and not is_deep:
-        unrolled.append(tiling.unroll(channel, UNROLL))
-    if y and not is_deep and 1 < lane.extent // BLOCK_WIDTH <= y.extent:
-        unrolled.append(tiling.tile(y, lane.extent // BLOCK_WIDTH))
-    sides = {y: 16, x: 16, channel: channel.extent} if channel and is_deep else {y: SAMPLE_TILE[1], x: SAMPLE_TILE[0]}
+    (x, y, *_), channel, is_interleaved = sample_vars(statement, sample)
+    channels = channel.extent if channel else 1
+    if channel and is_interleaved and (channels > 12 or channels * sample.source.format.size >= LINE):
+        lane, unrolled = tiling.tile(channel, floor_power(min(channels, width // sample.format.size))), []
+        sides = {y: 16, x: 16, channel: channels}
+    else:
+        lane = tiling.tile(x, floor_power(min(x.extent if x else 1, width // max(sample.format.size, 4))))
+        groups = 1 if is_interleaved and channels <= MAX_STEP else -(-channels // UNROLL)
+        unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
+        if y and 1 < lane.extent // BLOCK_WIDTH <= y.extent:
+            unrolled.append(tiling.tile(y, lane.extent // BLOCK_WIDTH))
+        sides = {y: SAMPLE_TILE[1], x: SAMPLE_TILE[0]} | ({channel: channels} if is_interleaved and groups > 1 else {})
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
     inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items() if var]
     return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, tuple(unrolled))])

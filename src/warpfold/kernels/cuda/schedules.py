@@ -107,9 +107,7 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     if lanes < most:
         return _across_rows(statement, most, max(copies, 1))
     for var, stride in by_stride(read, _far_apart(statement)):
-        if (
-            stride <= 4 * size and var.extent <= MAX_STEP and size <= 2
-        ):  # neighbouring taps, which share most of their loads
+        if stride <= 4 * size <= 8 and var.extent <= MAX_STEP:  # neighbouring narrow taps share most of their loads
             tiling = Tiling(statement)
             return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP))
     return _unrolled(statement, read, inner, lanes, copies)
@@ -129,6 +127,8 @@ def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
     """Rows that hold no whole number of vectors are joined until they do, so that stores are wide and aligned."""
     *outer, inner = statement.vars
     group = contiguous_group(statement.target, inner, outer, math.inf)
+    if len(group) == 1:
+        return _unrolled(statement, main_read(statement), inner, floor_power(min(lanes, inner.extent)), copies // 2)
     for first in reversed(range(1, len(group))):
         if math.prod([var.extent for var in group[first:]]) % lanes == 0:
             statement, whole = statement.group(group[first:])
@@ -137,8 +137,6 @@ def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
     # The last rows overlap those before, which is wasted work and may be out of alignment.
     count, options = group[0].extent, [copies, 4] if copies > 4 else [copies]
     options = [n for n in options if count >= rows * n and -count % (rows * n) <= count // 4]
-    if len(group) == 1:
-        return _unrolled(statement, main_read(statement), inner, floor_power(min(lanes, inner.extent)), copies // 2)
     if not options:  # narrow stores cost less than index work that no copies share
         return _unrolled(statement, main_read(statement), inner, 1, 8 if copies > 2 else 4)
     copies = options[0]
@@ -178,8 +176,8 @@ def _flat(tiling: Tiling, lane: Var, *unrolled: Var) -> Schedule:
 def _sample(statement: Statement, sample: Sample) -> Schedule:
     """A block covers a square of the image, so that its taps are near each other at any angle."""
     tiling = Tiling(statement)
-    (x, y, *_), channel, is_deep = sample_vars(statement, sample)
-    if channel and is_deep and not sample.scattered:
+    (x, y, *_), channel, is_interleaved = sample_vars(statement, sample)
+    if channel and is_interleaved and channel.extent > 4 and not sample.scattered:
         lane = tiling.tile(channel, min(4, MAX_ALIGNMENT // statement.target.format.size))
         loops = sorted(tiling.loops, key=lambda var: var is channel)
         return Schedule("sample", [tiling.loops[var] for var in loops], [Phase(tiling.tiled(), lane)])
