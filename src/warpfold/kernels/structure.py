@@ -54,10 +54,10 @@ def widest_item(statement: Statement) -> int:
 
 
 def phase_period(read: Read, var: Var) -> int | None:
-    """The divisor s, if `read` steps to its next item with every s-th value of `var`, as a strided fold does."""
+    """The divisor s, if `read` steps to a neighbouring item with every s-th value of `var`, as a strided fold does."""
     quotients = [atom for atom in read.address.terms if type(atom) is Nested and atom.mode == "div"]
     for atom in quotients:
-        is_next_item = read.address.terms[atom] == read.format.size
+        is_next_item = read.address.terms[atom] in range(read.format.size, 5 * read.format.size, read.format.size)
         if is_next_item and atom.index.terms.get(var) == 1 and 2 * atom.size <= var.extent:
             return atom.size
     return None

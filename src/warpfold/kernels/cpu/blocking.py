@@ -16,7 +16,7 @@ from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-K = dict(s=0, t=0, task=4096, pr=1, pw=1, nt=64, ntt=24)
+K = dict(s=0, t=0, task=16384, pr=1, pw=1, nt=64, ntt=24)
 LINE = 64
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
 TASK_BYTES = 4096  # written by one task, at least
