@@ -29,7 +29,7 @@ class Runs(NamedTuple):
     target: int
 
 
-ROWS, TILES, STREAMED_TILES = Runs(512, 1024), Runs(512, 256), Runs(1024, 128)
+ROWS, TILES, STREAMED_TILES = Runs(2048, 512), Runs(512, 256), Runs(1024, 128)
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
@@ -68,6 +68,7 @@ def blocked(
     )
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
 
+    runs = Runs(K['s'], K['t']) if K['s'] else runs
     loops = in_tasks(tiling, runs, period)
     tiled = tiling.tiled()
     return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
@@ -84,9 +85,10 @@ def in_tasks(tiling: Tiling, runs: Runs, period: int = 1) -> list[Loop]:
     in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
     _grow(cells, in_source, runs.source * period // read.format.size)
     _grow(cells, in_target, runs.target // target.format.size)
+    is_in_order = in_source == [var for var in in_target if var in in_source]  # so that each side is one stream
     for var in in_target:
         others = math.prod(cells.values()) // cells[var] * target.format.size
-        cells[var] = max(cells[var], min(var.extent, K["task"] // others))
+        cells[var] = max(cells[var], min(var.extent, (K["task"] if is_in_order else 4096) // others))
 
     loops, nested = list[Loop](), 0
     for var, loop in reversed(tiling.loops.items()):
