@@ -1,8 +1,9 @@
 """Fills torch.compile's disk cache on several cores, since one workload after another would take minutes."""
 
 import multiprocessing
-import sys
-from concurrent.futures import ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, as_completed
+
+from tqdm import tqdm
 
 import warpfold as wf
 from benchmarks.libraries import match_threads
@@ -14,10 +15,11 @@ def precompile(cases, device):
     workers = min(wf.get_num_threads() * 3 // 4, len(cases) // 2, 12)
     if workers < 2:
         return
-    print(f"torch.compile: {len(cases)} workloads in {workers} processes", file=sys.stderr, flush=True)
     context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
     with ProcessPoolExecutor(workers, context, initializer=match_threads) as pool:
-        wait([pool.submit(_compile, case, device) for case in cases])
+        jobs = [pool.submit(_compile, case, device) for case in cases]
+        for _ in tqdm(as_completed(jobs), f"torch.compile in {workers} processes", len(jobs)):
+            pass
 
 
 def _compile(case, device):

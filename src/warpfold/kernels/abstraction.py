@@ -43,10 +43,10 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     )
     accesses = Accesses(parameters, used, schedule.loops, target)
 
-    counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
     bodies = tuple([_Body(phase, accesses, target).template() for phase in schedule.phases])
-    prefetched = tuple(map(accesses.by_lane, schedule.prefetched))
-    tasks = math.prod([-(-loop.count // (loop.block or 1)) for loop in schedule.loops])
+    counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
+    prefetched = tuple(map(accesses.first, schedule.prefetched))
+    tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in counters])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
     span = max(buffer.span for buffer in used.values()) * (1 if target.is_gpu else 2)  # a CPU sums an address in parts
     wide = max(parameters.largest, span, threads) >= _NARROW
@@ -70,7 +70,7 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     if loop.along is not None:
         target = phase.statement.target
         row = target if loop.along == target.buffer else main_read(phase.statement)
-        along = accesses.by_lane(row), number(max(loop.aligned - 1, 0))
+        along = accesses.first(row), number(max(loop.aligned - 1, 0))
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
     iterations, step = number(count), number(loop.step) if loop.step > 1 else None

@@ -31,6 +31,7 @@ class Accesses:
         """`buffers` are those that the kernel takes, in its order."""
         self.parameters, self.buffers, self.target, self.gpu = parameters, buffers, target, target.is_gpu
         self._positions = {number: k for k, number in enumerate(buffers)} | {SHARED: SHARED}
+        self._made: dict[tuple[int, Index], t.Access] = {}
         # What each loop's variable is a multiple of: in all tiles but the last, and in all.
         self._steps: dict[Atom, int] = {loop.var: loop.step for loop in loops}
         self._granules: dict[Atom, int] = {
@@ -41,15 +42,22 @@ class Accesses:
     def by_lane(self, read: Read) -> t.Access:
         size = read.format.size
         align = size if read.buffer == SHARED else min(self._alignment(read.buffer, read.address), size)
-        return t.Access(self._positions[read.buffer], size, self.parameters.address(read.address, read), align)
+        return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, read), align)
 
     def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
         return self._with_run(read, self._window(read, lane, masked))
 
+    def first(self, read: Read) -> t.Access:
+        """An access whose address, where the tile's own variables are 0, is at or near that of `read`."""
+        return self._made.get((read.buffer, read.address)) or self.by_lane(read)
+
     def _with_run(self, read: Read, run: t.Run | None) -> t.Access:
         if run is None or run.conditions or run.kind == "masked":
-            return self.by_lane(read)._replace(run=run)
-        return t.Access(self._positions[read.buffer], read.format.size, run.start, run.align, run)
+            access = self.by_lane(read)._replace(run=run)
+        else:
+            access = t.Access(self._positions[read.buffer], read.format.size, run.start, run.align, run)
+        self._made[read.buffer, read.address] = access
+        return access
 
     def _window(self, read: Read, lane: Var, masked: Masked) -> t.Run | None:
         size, along = read.format.size, run_along(read.address, lane)
@@ -83,7 +91,7 @@ class Accesses:
         elif is_irregular or (has_gaps and not fits.always) or (step and align <= size):
             return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
-        form, tests = self.parameters.address(start, read), self.parameters.tests(conditions)
+        form, tests = self.parameters.form(start, read), self.parameters.tests(conditions)
         return t.Run(
             form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
         )
@@ -109,31 +117,32 @@ class Accesses:
         last = read.address.substitute({var: constant(var.hi * (terms.get(var, 0) > 0)) for var in (*static, *taps)})
         overrun = -extent % word
         fits = Guard(last, self.buffers[read.buffer].span - size - overrun + 1)
-        room = (self.parameters.test(fits, self.parameters.address(last, read)),) if overrun else ()
+        room = (self.parameters.test(fits, self.parameters.form(last, read)),) if overrun else ()
         return access._replace(word=word, align=word if self.gpu else 1), room
 
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
-        size, width = target.format.size, across.extent if across else 1
-        access, first = self.by_lane(target), target.address
+        width = across.extent if across else 1
         if target.buffer == SHARED:
-            return access
-        if across:
-            first = first.substitute({across: ZERO})
-            access = access._replace(align=self._alignment(target.buffer, first))
-        along = run_along(first, lane)
+            return self.by_lane(target)
+        first = target.address.substitute({across: ZERO}) if across else target.address
+        access = self._with_run(target, self._store_run(target, first, lane, width))
+        return access._replace(align=self._alignment(target.buffer, first)) if across else access
+
+    def _store_run(self, target: Read, first: Index, lane: Var, width: int) -> t.Run | None:
+        size, along = target.format.size, run_along(first, lane)
         if along is None or along[1] not in (width * size, -size) or (self.gpu and along[2]):
-            return access
+            return None
         start, stride, conditions = along
         start += min(stride, 0) * (lane.extent - 1)
         whole = width * size * lane.extent
         align = math.gcd(self._alignment(target.buffer, start), whole)
         # A loop's last tile, cut short, may be the only one out of alignment. Then it alone is stored by lanes.
         usual = self._moved_to or math.gcd(self._alignment(target.buffer, start, self._steps), whole)
-        if usual > align and not across:
+        if usual > align and width == 1:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
-        form, tests = self.parameters.address(start, target), self.parameters.tests(conditions)
-        return access._replace(run=t.Run(form, stride // size, width * lane.extent, (), tests, align))
+        form, tests = self.parameters.form(start, target), self.parameters.tests(conditions)
+        return t.Run(form, stride // size, width * lane.extent, (), tests, align)
 
     def _alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:
         """The power of two that every address is a multiple of. A CPU does not care, so its kernels do not differ."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from warpfold.jit.value import Divisor
@@ -24,7 +24,7 @@ class Parameters:
         self._variables = {var: k for k, var in enumerate(loop_variables)}
         self._atom_numbers: dict[Nested, int] = {}
         self._divisors: list[int] = []
-        self._strides: dict[tuple[int, Atom, int], t.Param] = {}
+        self._strides: dict[int, dict[tuple[Atom, int], t.Param]] = {}
 
     def finished(self, bits: int) -> list[int]:
         """The parameter block, for indices of this width."""
@@ -47,30 +47,24 @@ class Parameters:
     def optional(self, var: Var | None) -> int | None:
         return None if var is None else self.variable(var)
 
-    def form(self, index: Index) -> t.Form:
-        return self._form(index, 1, lambda atom, coefficient: self.number(coefficient))
-
-    def address(self, index: Index, access: Read) -> t.Form:
-        """An address in the buffer of `access`. A buffer's accesses share slots, so that they share arithmetic."""
-
-        def stride(atom: Atom, coefficient: int) -> t.Param:
-            key = access.buffer, atom, coefficient
-            return self._strides.get(key) or self._strides.setdefault(key, self.number(coefficient))
-
-        return self._form(index, access.format.size, stride)
-
-    def _form(self, index: Index, size: int, slot: Callable[[Atom, int], t.Param]) -> t.Form:
-        const, terms = index.const, list[tuple[int, t.Number]]()
-        for atom, coefficient in index.terms.items():
-            if type(atom) is Var:
-                is_literal = abs(coefficient) <= SMALL * size if atom in self.static else abs(coefficient) in (1, size)
-                terms.append((self.variable(atom), coefficient if is_literal else slot(atom, coefficient)))
-            elif type(atom) is Offset:
+    def form(self, index: Index, access: Read | None = None) -> t.Form:
+        """With `access`, an address in its buffer. A buffer's addresses share slots, and so share arithmetic."""
+        size, slots = (access.format.size, self._strides.setdefault(access.buffer, {})) if access else (1, {})
+        const, variables = index.const, self._variables
+        terms, nested = list[tuple[int, t.Number]](), list[tuple[int, t.Number]]()
+        for key in index.terms.items():
+            atom, coefficient = key
+            if type(atom) is Offset:
                 const += coefficient * atom.value
+                continue
+            is_literal = abs(coefficient) <= SMALL * size if atom in self.static else abs(coefficient) in (1, size)
+            factor = coefficient if is_literal else slots.get(key) or slots.setdefault(key, self.number(coefficient))
+            if type(atom) is Var:
+                terms.append((variables.setdefault(atom, len(variables)), factor))
             elif type(atom) is Nested:
-                terms.append((~self._atom(atom), coefficient if coefficient in (1, size) else slot(atom, coefficient)))
-        terms.sort(key=_slowest_first)
-        return t.Form(self.number(const), tuple(terms))
+                nested.append((~self._atom(atom), factor))
+        terms.sort()  # outer loops' terms are added first, so that their sum is hoisted out of the inner loops
+        return t.Form(self.number(const), (*terms[:1], *nested, *terms[1:]))
 
     def test(self, guard: Guard, form: t.Form | None = None) -> t.Test:
         """`form` is the guard's position, if that already has one."""
@@ -93,8 +87,3 @@ class Parameters:
             self.atoms.append(t.Atom(self.form(index), self.number(size), mode, divisor))
             self._atom_numbers[atom] = len(self.atoms) - 1
         return self._atom_numbers[atom]
-
-
-def _slowest_first(term: tuple[int, t.Number]) -> float:
-    """Outer loops' terms are added first, so that their sum is hoisted out of the inner loops."""
-    return term[0] if term[0] >= 0 else 0.5

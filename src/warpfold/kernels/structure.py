@@ -71,8 +71,6 @@ def main_read(statement: Statement) -> Read:
 
 def slope(index: Index, var: Var, known: dict[Nested, int | None] | None = None) -> int | None:
     """How far `index` moves with `var`, away from the seams of its borders; None if it has no steady rate."""
-    if all(atom is var or var not in atom.vars for atom in index.terms):
-        return index.terms.get(var, 0)
     total, known = 0, {} if known is None else known
     for atom, coefficient in index.terms.items():
         if atom is var:

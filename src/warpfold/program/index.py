@@ -98,11 +98,11 @@ class Index:
 
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, Index):
-            return combine(((self, 1), (other, 1)))
+            return combine(((self, 1), (other, 1))) if other.terms else self + other.const
         return Index(self.const + other, self.terms) if other else self
 
     def __sub__(self, other: Index | int) -> Index:
-        return self + other * -1
+        return combine(((self, 1), (other, -1))) if isinstance(other, Index) else self + -other
 
     def __mul__(self, factor: int) -> Index:
         return self if factor == 1 else combine(((self, factor),))

@@ -39,9 +39,10 @@ def in_order(outputs: Iterable[Step]) -> list[Step]:
     done: dict[Step, None] = {}
     pending = list(outputs)[::-1]
     while pending:
-        missing = [operand for operand in pending[-1].operands if operand not in done]
-        if missing:
-            pending += missing[::-1]
+        for operand in pending[-1].operands:
+            if operand not in done:
+                pending.append(operand)
+                break
         else:
             done[pending.pop()] = None
     return list(done)

@@ -68,7 +68,7 @@ def blocked(
     )
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
 
-    runs = Runs(K['s'], K['t']) if K['s'] else runs
+    runs = Runs(K["s"], K["t"]) if K["s"] else runs
     loops = in_tasks(tiling, runs, period)
     tiled = tiling.tiled()
     return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)

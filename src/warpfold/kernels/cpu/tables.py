@@ -46,7 +46,8 @@ class Table:
                 offsets, term(var), 1 if (np.diff(offsets) % 64).any() else 64
             )  # whole lines may stream
 
-        return statement.rebuild(tabulated, statement.vars) if var.extent <= MAX_CELLS else statement
+        is_divided = var.extent <= MAX_CELLS and any(var in atom.vars for atom in statement.expressions()[1])
+        return statement.rebuild(tabulated, statement.vars) if is_divided else statement
 
     def _append(self, items: NDArray[Any]) -> int:
         start = len(self.content)
