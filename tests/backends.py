@@ -15,10 +15,12 @@ from numpy.lib.array_utils import byte_bounds
 import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
+from warpfold.kernels.cuda import schedules as cuda_schedules
 
 HOST = ("numpy", "cpu-checked", "cuda-on-host")
 GPU = ("torch-cuda", "cupy")
 DEFAULT = (*HOST, *GPU)
+FEW_CELLS = cuda_schedules.FEW_CELLS
 TORCH = ("torch-cpu", "torch-cuda")
 # One backend for each kind of array: for tests of arguments and adapters, where the schedule is beside the point.
 LIBRARIES = ("numpy", "torch-cpu", *GPU)
@@ -51,6 +53,16 @@ def wide_indices(wanted=True):
     with pytest.MonkeyPatch.context() as patch:
         if wanted:
             patch.setattr(abstraction, "_NARROW", 0)
+        dispatch.forget_plans()
+        yield
+    dispatch.forget_plans()
+
+
+@contextlib.contextmanager
+def few_cells(count):
+    """Sets the size up to which a GPU takes its plainest schedule."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cuda_schedules, "FEW_CELLS", count)
         dispatch.forget_plans()
         yield
     dispatch.forget_plans()

@@ -49,6 +49,12 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line("random cases passed: " + ", ".join(f"{n:,} {name}" for name, n in cases.items()))
 
 
+@pytest.fixture(autouse=True, scope="session")
+def small_arrays_take_the_tuned_gpu_schedules():
+    with backends.few_cells(0):
+        yield
+
+
 @pytest.fixture
 def backend(request):
     """`backend(wf.roll, x, 1)` takes and returns NumPy arrays, wherever the call runs."""

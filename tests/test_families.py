@@ -16,7 +16,8 @@ SIZES = int(os.environ.get("WARPFOLD_TEST_SIZES", "3"))
 @pytest.mark.parametrize("family", FAMILIES)
 def test_family(backend, rng, family, record_property):
     fixed, free = map(np.random.default_rng, rng.integers(2**63, size=(len(FAMILIES), 2))[FAMILIES.index(family)])
-    with backends.wide_indices(generate.chance(fixed, 0.2)):
+    few = backends.FEW_CELLS * generate.chance(fixed, 0.2)
+    with backends.wide_indices(generate.chance(fixed, 0.2)), backends.few_cells(few):
         for _ in range(SIZES):
             family(backend, copy.deepcopy(fixed), free)
     record_property("cases", SIZES)

@@ -46,6 +46,26 @@ def test_64_bit_indices(backend, rng, name):
         test_each_schedule(backend, rng, name)
 
 
+@pytest.mark.parametrize("name", [name for name in SAMPLES if "warp" not in name])
+@pytest.mark.backends("cuda-on-host", *backends.GPU)
+def test_the_schedule_for_few_cells(backend, rng, name):
+    with backends.few_cells(backends.FEW_CELLS):
+        test_each_schedule(backend, rng, name)
+
+
+@pytest.mark.backends("numpy", "cuda-on-host", *backends.GPU)
+def test_small_images_of_any_size_share_kernels(backend, rng):
+    def call_all(height, width):
+        x = generate.bits(rng, (1, 2, height, width), "float32")
+        assert_same(backend(wf.permute, x[0, 0]), x[0, 0].T)
+        assert_same(backend(wf.roll, x, (5, 9), (2, 3)), np.roll(x, (5, 9), (2, 3)))
+        backend(wf.unfold, x, 3, padding=1)
+        return sum(wf.cache_info())
+
+    with backends.few_cells(backends.FEW_CELLS):
+        assert len({call_all(*size) for size in rng.integers(33, 100, (20, 2)).tolist()}) == 1
+
+
 def check_on_this_cpu():
     with backends.use("numpy") as backend:
         for name in {*SOME, *[name for name, sample in SCHEDULES.items() if "float16" in sample.dtype]}:

@@ -16,10 +16,9 @@ from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-K = dict(s=0, t=0, task=16384, pr=1, pw=1, nt=64, ntt=24)
 LINE = 64
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
-TASK_BYTES = 4096  # written by one task, at least
+TASK_BYTES, STREAM_TASK_BYTES = 4096, 16384  # written by one task, at least; more if each side is a single stream
 
 
 class Runs(NamedTuple):
@@ -36,11 +35,11 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result is too large to stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
     if not transposes:
-        return address.hi - address.lo >= K["nt"] << 20
+        return address.hi - address.lo >= 64 << 20
     # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
     along = next(iter(by_stride(main_read(statement), statement.vars)), (None, 0))[0]
     competes = along is not None and address.terms.get(along, 1) % 2048 == 0
-    return address.hi - address.lo >= (4 if competes else K["ntt"]) << 20
+    return address.hi - address.lo >= (4 if competes else 24) << 20
 
 
 def prefetched(statement: Statement) -> list[Read]:
@@ -50,7 +49,7 @@ def prefetched(statement: Statement) -> list[Read]:
         2 * (read.address.hi - read.address.lo) * target.format.size
         >= (target.address.hi - target.address.lo) * read.format.size
     )
-    return [read] * (is_fresh and read is not target and K["pr"]) + [target] * K["pw"]
+    return [read, target] if is_fresh and read is not target else [target]
 
 
 def blocked(
@@ -63,12 +62,9 @@ def blocked(
     if transposes:
         _align(tiling, read, transposes)
     # A line must not get both kinds of store, so short rows stream only if they all happen to be aligned.
-    streams = is_streamed(statement, transposes=transposes) and (
-        is_aligned or _has_whole_lines(target, statement.vars[-1])
-    )
+    has_whole_lines = is_aligned or _has_whole_lines(target, statement.vars[-1])
+    streams = has_whole_lines and is_streamed(statement, transposes=transposes)
     runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-
-    runs = Runs(K["s"], K["t"]) if K["s"] else runs
     loops = in_tasks(tiling, runs, period)
     tiled = tiling.tiled()
     return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
@@ -78,17 +74,16 @@ def in_tasks(tiling: Tiling, runs: Runs, period: int = 1) -> list[Loop]:
     """The loops, each with its share of the box that one task covers."""
     statement = tiling.statement
     read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
-    cells = {var: var.extent for var in in_target} | {
-        var: -(-var.extent // loop.count) for var, loop in tiling.loops.items()
-    }
-    cells |= {var: loop.step for var, loop in tiling.loops.items() if loop.step > 1}
+    cells = {var: var.extent for var in in_target}
+    for var, loop in tiling.loops.items():  # a shuffle's loop may count whole tiles
+        cells[var] = loop.step if loop.step > 1 else -(-var.extent // loop.count)
     in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
     _grow(cells, in_source, runs.source * period // read.format.size)
     _grow(cells, in_target, runs.target // target.format.size)
-    is_in_order = in_source == [var for var in in_target if var in in_source]  # so that each side is one stream
+    task_bytes = STREAM_TASK_BYTES if in_source == [var for var in in_target if var in in_source] else TASK_BYTES
     for var in in_target:
         others = math.prod(cells.values()) // cells[var] * target.format.size
-        cells[var] = max(cells[var], min(var.extent, (K["task"] if is_in_order else 4096) // others))
+        cells[var] = max(cells[var], min(var.extent, task_bytes // others))
 
     loops, nested = list[Loop](), 0
     for var, loop in reversed(tiling.loops.items()):

@@ -88,7 +88,8 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     for var in statement.vars[:-1]:
         if read.address.terms.get(var) == size and var.extent * size <= stride:
             return blocked("rows", tiling, tiling.tile(inner, lanes), [tiling.unroll(var, MAX_STEP)], transposes=False)
-    if vectors > UNROLL or (lanes == most and inner.extent % lanes):
+    # Each length that is unrolled is a kernel of its own, which only a large call repays.
+    if vectors > UNROLL or (lanes == most and (inner.extent % lanes or statement.work() < 1 << 20)):
         return blocked("rows", tiling, tiling.tile(inner, lanes), [], transposes=False)
     lane, copy = Var(lanes), Var(vectors)  # a short row is unrolled whole, and its last vector may overlap
     del tiling.loops[inner]

@@ -26,12 +26,16 @@ from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read, Sample
 
 SECTOR = 32  # bytes that are fetched together
+# Up to this many, a thread for each cell ends about as soon as the launch does, and one kernel serves every size.
+FEW_CELLS = 1 << 18
 THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of memory
 
 
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
         return _sample(statement, sample)
+    if math.prod([var.extent for var in statement.vars]) <= FEW_CELLS:
+        return _flat(Tiling(statement), Var(1))
     statement = absorbed(widened(statement), MAX_ALIGNMENT)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
