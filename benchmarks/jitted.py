@@ -1,4 +1,4 @@
-"""Times warpfold inside `jax.jit` against its eager calls and the copy limit. Exits with 1 if a result differs."""
+"""Times warpfold inside `jax.jit` against its eager JAX call and the copy limit. Exits with 1 if a result differs."""
 
 import argparse
 import sys
@@ -26,7 +26,7 @@ def main(argv=None):
     print(ROW.format("warpfold on", "PyTorch", "eager JAX", "jax.jit", "limit", "of eager", "of limit"))
     for name, case in catalog.select(args.globs).items():
         *calls, limit = times = measure(case.build(args.device), args.device, args.rounds)
-        print(ROW.format(name, *map(duration, times), percent(min(calls[:2]) / calls[2]), percent(limit / calls[2])))
+        print(ROW.format(name, *map(duration, times), percent(calls[1] / calls[2]), percent(limit / calls[2])))
 
 
 def measure(workload, device, rounds):

@@ -25,7 +25,8 @@ METHOD = f"""\
   spinning. A figure is the best of a few bursts: the median call, or on a GPU the mean of calls queued back to back.
   Calls that move under {SMALL / 1e6:.0f} MB are always timed whole, with the wait for the GPU.
 - The CPUs are virtual machines that share their caches and memory with others. There the limit itself can change
-  twofold within a run, and whether a result of over 32 MB gets fresh pages depends on the state of the C heap.
+  twofold within a run. Calls repeat, so warpfold's large results [reuse memory](limits.md#memory); whether a peer's
+  result of over 32 MB gets fresh pages depends on the state of the C heap.
 - The **target** for a large workload is 2× the fastest peer, or 85% of the limit and within 3% of that peer. For a
   small one it is to beat every peer; a tiny `permute` may take 1.5× the fastest one's time."""
 
