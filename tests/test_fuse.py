@@ -270,3 +270,23 @@ class TestExplain:
 def test_an_integer_index_before_a_warp_of_a_narrow_image_is_one_kernel():
     warp = wf.fuse(lambda x: wf.warp_affine(x[:, :, 1, 1:4], [[1, 0, 0], [0, 1, 0]], interpolation="cubic"))
     assert len(wf.explain(warp, np.ones((2, 8, 3, 5))).kernels) == 1
+
+
+EDGE_CHAINS = {
+    "more fill than cells": ((1000, 3), lambda ops, x: ops.pad(x, ((0, 1000), (0, 1)))[950:]),
+    "a seam moved by a crop": (
+        (4000, 3),
+        lambda ops, x: ops.roll(ops.roll(x, 1500, 0).reshape(4, 1000, 3), 1, 0)[2:3, :, ::-1],
+    ),
+    "padded channels in one window": (
+        (512, 4),
+        lambda ops, x: ops.permute(ops.pad(x, ((0, 0), (2, 0)))[:, :4], (1, 0)),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EDGE_CHAINS)
+def test_windows_stay_on_the_cells_that_exist(backend, rng, name):
+    shape, chain = EDGE_CHAINS[name]
+    x = generate.bits(rng, shape, "float32")
+    assert_same(backend(chains.fuse(chain), x), chain(reference, x))

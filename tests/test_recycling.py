@@ -1,8 +1,7 @@
 """Large results reuse memory, and nothing that a program can see says so."""
 
 import concurrent.futures
-import gc
-import threading
+import resource
 import time
 import weakref
 
@@ -14,7 +13,7 @@ import warpfold as wf
 from tests.compare import assert_same
 from tests.processes import HANG, in_new_process, run_in_a_fork
 from tests.test_limits import megabytes
-from warpfold.runtime import recycling
+from warpfold.runtime import numpy_blocks, recycling
 
 X = np.arange(1_200_007, dtype=np.int32)
 LIBRARIES = pytest.mark.parametrize("x", [X, torch.from_numpy(X.copy())], ids=["numpy", "torch"])
@@ -87,13 +86,20 @@ def test_strings_get_the_zeroed_memory_that_numpy_asks_for():
 
 
 @pytest.mark.parametrize(
-    "spoil", [torch.Tensor.numpy, torch.Tensor.share_memory_, lambda y: y.untyped_storage().resize_(0)]
+    "spoil",
+    [
+        torch.Tensor.numpy,
+        torch.Tensor.share_memory_,
+        lambda y: y.untyped_storage().resize_(0),
+        lambda y: setattr(y.untyped_storage(), "mark", 1),
+    ],
 )
 def test_a_tensor_is_as_good_as_new(spoil):
     x = torch.tensor(X)
     spoil(recycled(x))
     y = wf.roll(x, 2)
     assert (y._version, y._base, y.is_shared(), y.storage_offset()) == (0, None, False, 0)
+    assert not vars(y.untyped_storage())
     assert torch.equal(y.resize_(2 * len(X))[: len(X)], x.roll(2))
 
 
@@ -123,16 +129,42 @@ def return_memory_when_idle():
         before = megabytes("resident")
         wf.flip(x)
         print(megabytes("resident") - before < 20)  # a single call keeps nothing
-        for _ in range(3):
-            wf.flip(x)
+    for x in (array, torch.from_numpy(array)):
+        for size in [*range(31, 20, -1), 40] * 3:  # the C library keeps blocks under 32 MB
+            wf.flip(x[: size << 20])
         deadline = time.monotonic() + HANG
-        while threading.active_count() > 1 and time.monotonic() < deadline:
+        while recycling._shelf.sweeping.locked() and time.monotonic() < deadline:
             time.sleep(0.05)
-        gc.collect()
-        print(megabytes("resident") - before < 20)
+        print(megabytes("resident") - before < 80)
     recycled(X)
     run_in_a_fork(lambda: assert_same(recycled(X), np.roll(X, 1)))
 
 
 def test_memory_goes_back_to_the_system():
     assert in_new_process(return_memory_when_idle) == ["True"] * 4 + ["0"]
+
+
+def call_under_a_cap():
+    x, sizes = np.ones(70 << 20, np.uint8), [n << 20 for n in range(60, 66)]
+    for size in sizes:
+        recycled(x[:size])
+    recycling._shelf.forget()
+    resource.setrlimit(resource.RLIMIT_AS, (int(megabytes("mapped") + 110) << 20,) * 2)
+    print(*[wf.roll(x[:size], 1)[-1] for size in sizes])
+
+
+def test_idle_blocks_give_way_when_memory_runs_out():
+    assert in_new_process(call_under_a_cap) == ["1"] * 6
+
+
+def test_an_interrupt_leaves_numpy_its_own_allocator(monkeypatch):
+    new_handler, set_handler = numpy_blocks._functions()
+
+    def interrupted(handler):
+        set_handler(handler)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(numpy_blocks, "_functions", lambda: (new_handler, interrupted))
+    with pytest.raises(KeyboardInterrupt):
+        recycled(X)
+    assert np._core.multiarray.get_handler_name() == "default_allocator"

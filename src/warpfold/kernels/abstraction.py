@@ -36,7 +36,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         part for phase in schedule.phases for part in (phase.statement.target, *values.walk(phase.statement.value))
     ]
     numbers = [part.buffer for part in parts if type(part) is Read and part.buffer != SHARED]
-    numbers += [TABLE] * any(type(part) is Picked for part in parts)
+    numbers += [TABLE for part in parts if type(part) is Picked]
     used = {number: table if number == TABLE else buffers[number] for number in numbers}
     parameters = Parameters(
         [n for buffer in used.values() for n in (buffer.origin, buffer.span)], [loop.var for loop in schedule.loops]
@@ -111,7 +111,7 @@ class _Body:
         if type(value) is Sum:
             return self.total(value, masked)
         if type(value) is Picked:
-            return self.merge(value)
+            return self.picked(value)
         assert type(value) is Sample
         return self.interpolation(value)
 
@@ -140,11 +140,11 @@ class _Body:
             taps = self.parameters.number(total.tap.extent)
         return t.Total(self.parameters.variable(total.tap), taps, self.node(total.value, masked), total.format)
 
-    def merge(self, picked: Picked) -> t.Node:
+    def picked(self, picked: Picked) -> t.Node:
         source, row = map(self.accesses.by_lane, (picked.source, Read(TABLE, picked.row, picked.format)))
         count = picked.windows if picked.windows <= _UNROLLED_WINDOWS else self.parameters.number(picked.windows)
         lanes = self.phase.lane.extent
-        return t.Merge(source, row, count, picked.width, -(-lanes // 8) if self.target.has_bit_masks else lanes)
+        return t.Picked(source, row, count, picked.width, -(-lanes // 8) if self.target.has_bit_masks else lanes)
 
     def interpolation(self, sample: Sample) -> t.Node:
         parameters, axes, variable = self.parameters, sample.axes, self.parameters.variable

@@ -37,7 +37,7 @@ class Accesses:
         self._granules: dict[Atom, int] = {
             loop.var: 1 if loop.aligned else math.gcd(loop.step, loop.var.hi) for loop in loops
         }
-        self._moved_to = max([loop.aligned for loop in loops], default=0) * self.gpu  # the target's alignment, mostly
+        self._moved_to = max([loop.aligned for loop in loops if self.gpu], default=0)  # the usual store's alignment
 
     def by_lane(self, read: Read) -> t.Access:
         size = read.format.size
@@ -77,18 +77,19 @@ class Accesses:
         if has_gaps and not self.gpu:  # the window ends with the last item that is needed
             items -= abs(step) - covered
         fits, room = Guard(start, buffer.span - items * size + 1), None
-        align, kind = math.gcd(self._alignment(read.buffer, start), items * size), "plain"
+        align = math.gcd(self._alignment(read.buffer, start), items * size)
+        kind: t.Loading = "plain"
         is_irregular = bool(conditions) or masked == Masked.BY_LANE
         if fits.size < 1:
             return None
         if not self.gpu:
             if masked and step == 1 and self.target.masks_loads(size):
                 kind = "masked"
-            elif masked:
-                room = fits  # what a failed guard covers is loaded too
+            elif masked or (phase and not fits.always):
+                room = fits  # what a failed guard covers is loaded too, in these lanes or for another copy
         elif step == 1 and lane.extent > 4 and (align < 4 or is_irregular) and buffer.alignment >= 4:
             room, align, kind = Guard(start, max(fits.size - 4, 0)), 4, "shifted"
-        elif is_irregular or (has_gaps and not fits.always) or (step and align <= size):
+        elif is_irregular or (step and align <= size) or ((has_gaps or phase) and not fits.always):
             return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
         form, tests = self.parameters.form(start, read), self.parameters.tests(conditions)

@@ -15,7 +15,9 @@ from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.scattering import Scatterer
-from warpfold.kernels.template import Access, Bits, Form, Interpolation, Merge, Node, Operation, Select, Total
+from warpfold.kernels.template import Access, Bits, Form, Interpolation, Node, Operation, Picked, Select, Total
+
+_DISTANCE_BYTES = 8
 
 
 class Evaluator:
@@ -60,7 +62,7 @@ class Evaluator:
             return [self._select(node, point, guards) for point in points]
         if isinstance(node, Total):
             return self._total(node, points, guards)
-        if isinstance(node, Merge):
+        if isinstance(node, Picked):
             return self._picked(node, points)
         return self.sampler(node, points[0]).sample(points)
 
@@ -81,7 +83,7 @@ class Evaluator:
 
         return (self.code.choose(mask.any(), selected, other) if node.branch else selected())[0]
 
-    def _picked(self, node: Merge, points: Sequence[Point]) -> list[Value]:
+    def _picked(self, node: Picked, points: Sequence[Point]) -> list[Value]:
         """The points share a row of the table."""
         memory, lanes, size = self.memory, self.body.lanes, node.source.size
         row, _, first = self.indexer.parts(node.row.address, points[0])
@@ -89,12 +91,12 @@ class Evaluator:
         mask_type = vector(I8, lanes) if node.mask == lanes else integer(node.mask)
 
         def window(number: Value | int) -> tuple[Value, list[Value]]:
-            record = row + number * (8 + node.mask)
+            record = row + number * (_DISTANCE_BYTES + node.mask)
             distance = memory.read(node.row, record, first + lanes * size, I64, 1)
             starts = [self.indexer.parts(node.source.address, point) for point in points]
             kind = vector(I8, node.width)
             items = [memory.read(node.source, at.scalar, at.literal, kind, 1, distance) for at in starts]
-            mask = memory.read(node.row, record, first + lanes * size + 8, mask_type, 1)
+            mask = memory.read(node.row, record, first + lanes * size + _DISTANCE_BYTES, mask_type, 1)
             return mask, [permute_bytes(each, picks, size) for each in items]
 
         def merge(number: Value | int, merged: Sequence[Value]) -> list[Value]:

@@ -57,9 +57,11 @@ class Gatherer(Sampler):
 
     def _band(self, row: Sequence[Value], cell: Value) -> Band:
         """The samples whose taps reach `cell` on one axis of the source, with room for any rounding."""
-        a, b, c = row
+        scale = 1 / maximum(maximum(abs(row[0]), abs(row[1])), 1)  # so that no product overflows
+        a, b, c = (entry * scale for entry in row)
         extent = abs(a) * self.sizes[0].to(F64) + abs(b) * self.sizes[1].to(F64) + abs(c)
-        return Band(a, b, c - cell.to(F64), multiply_add(extent, 2.0**-46, self.taps / 2 + 2.0**-12))
+        radius = multiply_add(extent, 2.0**-46, scale * (self.taps / 2 + 2.0**-12))
+        return Band(a, b, c - cell.to(F64) * scale, radius)
 
     def _added(self, sums: Parts, points: Sequence[Point], cells: Sequence[Value], at: Sequence[Value]) -> Parts:
         """`sums`, plus what the sample `at` owes to `cells`: nothing, if it is past the end or has no tap there."""

@@ -5,7 +5,7 @@ A template's numbers are a few small literals, and `Param`s that name slots of t
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from warpfold.program.dtypes import Format
 
@@ -40,6 +40,10 @@ class Test(NamedTuple):
     size: Param
 
 
+# "masked" loads only the lanes whose guards hold, and "shifted" the aligned words around the window.
+Loading = Literal["plain", "masked", "shifted"]
+
+
 class Run(NamedTuple):
     """While `conditions` hold, the lanes lie `step` items apart in the window of memory at `start`."""
 
@@ -49,8 +53,7 @@ class Run(NamedTuple):
     phase: tuple[tuple[int, int], ...]  # (unrolled variable, items): where lane 0 lies, so that copies share a window
     conditions: tuple[Test, ...]
     align: int
-    # "masked" loads only the lanes whose guards hold; "shifted" loads the aligned words around the window.
-    kind: str = "plain"
+    kind: Loading = "plain"
 
 
 class Access(NamedTuple):
@@ -90,7 +93,7 @@ class Total(NamedTuple):
     format: Format
 
 
-class Merge(NamedTuple):
+class Picked(NamedTuple):
     """See `values.Picked`."""
 
     source: Access
@@ -139,7 +142,7 @@ class Interpolation(NamedTuple):
     patch: Patch | None
 
 
-Node = Access | Bits | Form | Operation | Select | Total | Merge | Interpolation
+Node = Access | Bits | Form | Operation | Select | Total | Picked | Interpolation
 
 
 class Body(NamedTuple):

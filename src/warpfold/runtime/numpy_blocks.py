@@ -6,7 +6,9 @@ Its functions are generated code, since NumPy frees arrays at times when no Pyth
 
 from __future__ import annotations
 
+import contextvars
 import ctypes
+import math
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -21,16 +23,18 @@ from warpfold.jit.value import I64, POINTER, Value
 from warpfold.runtime import recycling
 from warpfold.runtime.words import Words
 
-# The words of a PyDataMem_Handler, whose first bytes are its name and whose 128th its version; then two of ours.
-_VERSION, _CONTEXT, _MALLOC, _CALLOC, _REALLOC, _FREE, _SIZE, _SPARE, _CAPSULE_NAME, _WORDS = *range(15, 24), 25
+# The words of a PyDataMem_Handler, whose first bytes are its name and whose 128th its version. Ours follow.
+_VERSION, _CONTEXT, _MALLOC, _CALLOC, _REALLOC, _FREE, _SIZE, _SPARE, _CAPSULE_NAME = range(15, 24)
+_WORDS = _CAPSULE_NAME + 2
 _SET_HANDLER = 304  # in NumPy's table of C functions
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
     fresh = partial(np.empty, shape, dtype)
-    recycled = recycling.allocator(_Block, shape, dtype, fresh)
-    if recycled is fresh:
+    if math.prod(shape) * dtype.itemsize < recycling.LARGE or dtype.kind == "U":  # NumPy wants strings zeroed
         return fresh
+    _functions()  # now, since LLVM aborts if it finds no memory later
+    recycled = recycling.allocator(_Block, shape, dtype, fresh)
     # A program that has set an allocator of its own wants that memory.
     return lambda: recycled() if multiarray.get_handler_name() == "default_allocator" else fresh()
 
@@ -41,23 +45,22 @@ class _Block(recycling.Block):
         new_handler, self._set_handler = _functions()
         self._handler = new_handler(size)
         self._references = sys.getrefcount(self._handler)
-        first = self.array((size,), np.uint8)
-        recycling.prefer_huge_pages(first.ctypes.data, size)
 
     def is_free(self) -> bool:
         return sys.getrefcount(self._handler) == self._references  # an array refers to its allocator
 
+    def address(self) -> int:
+        return int(self.array((self.size,), np.uint8).ctypes.data)  # that array's memory becomes the spare
+
     def array(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        previous = self._set_handler(self._handler)
-        try:
-            return np.empty(shape, dtype)
-        finally:
-            self._set_handler(previous)
+        context = contextvars.Context()  # so that not even an interrupt can leave the allocator current
+        context.run(self._set_handler, self._handler)
+        return context.run(np.empty, shape, dtype)
 
 
 @cache
 def _functions() -> tuple[Callable[[int], object], Callable[[object], object]]:
-    """Ours that makes an allocator, and NumPy's that makes one current in this context and returns the last."""
+    """Ours that makes an allocator, and NumPy's that makes one current in this context."""
     opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     table = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(multiarray._ARRAY_API, None)
     address = host_function(("allocator",), _generate, counted=False)
@@ -86,7 +89,7 @@ def _malloc(module: Any) -> Value:
     handler, size = Words(code.arguments[0]), code.arguments[1]
     with code.when(size.equals(handler[_SIZE])), code.when((spare := handler.atomic("xchg", _SPARE, 0)) > 0):
         code.finish(spare)
-    return code.finish(code.call("aligned_alloc", I64, code.constant(I64, 64), size + 63 & -64))
+    return code.finish(code.call("aligned_alloc", I64, code.constant(I64, 64), (size + 63) & -64))
 
 
 def _calloc(module: Any) -> Value:

@@ -7,8 +7,10 @@ remembered for a moment, and one that its array has let go of serves the next ca
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import collections
+import contextlib
 import ctypes
 import math
 import mmap
@@ -23,6 +25,7 @@ from typing import Any
 LARGE = 4 << 20
 MAX_BLOCKS, MAX_BYTES = 16, 512 << 20  # remembered at once, in use or not
 SECONDS = 0.5  # that a block is remembered for after its last call, at least; and at most twice that
+_MAX_REQUESTS = 16  # different ones between a size's first and second
 
 _madvise = ctypes.CDLL(None).madvise
 _madvise.argtypes = ctypes.c_size_t, ctypes.c_size_t, ctypes.c_int
@@ -43,6 +46,10 @@ class Block(ABC):
         return True
 
     @abstractmethod
+    def address(self) -> int:
+        """Of the memory, while it is free and intact."""
+
+    @abstractmethod
     def array(self, shape: tuple[int, ...], dtype: Any) -> Any:
         """An array that owns this memory, like any other."""
 
@@ -52,18 +59,25 @@ class _Shelf:
 
     def __init__(self) -> None:
         self.blocks: dict[Block, float] = {}  # when each was last used, oldest first
-        self.requests = collections.deque[tuple[type[Block], int]](maxlen=MAX_BLOCKS)  # the latest, each once
+        self.requests = collections.deque[tuple[type[Block], int]](maxlen=_MAX_REQUESTS)
         self.sweeping, self.closed = threading.Lock(), threading.Event()
 
     def take(self, kind: type[Block], size: int) -> Block | None:
-        for block in reversed(list(self.blocks)):
-            is_taken = type(block) is kind and block.size == size and block.is_free() and self.blocks.pop(block, False)
-            if is_taken and block.is_free() and block.is_intact():  # another thread may have had it in between
+        """None the first time that a size is asked for."""
+        blocks = [block for block in reversed(list(self.blocks)) if block.is_free()]
+        for block in blocks:
+            if type(block) is kind and block.size == size and self._claim(block):
                 return block
-        if (kind, size) in self.requests:
-            return kind(size)
-        self.requests.append((kind, size))
-        return None
+        spare = max(2 * size, MAX_BYTES // 4)  # memory is about to grow, so little should lie idle beside it
+        for block in blocks:
+            if (spare := spare - block.size) < 0:
+                self._discard(block)
+        if (kind, size) not in self.requests:
+            self.requests.append((kind, size))
+            return None
+        block = kind(size)
+        prefer_huge_pages(block.address(), size)
+        return block
 
     def put(self, block: Block) -> None:
         self.blocks[block] = time.monotonic()
@@ -72,31 +86,38 @@ class _Shelf:
             total += each.size
             if count >= MAX_BLOCKS or total > MAX_BYTES:
                 self.blocks.pop(each, None)
-        self._start_sweeping()
-
-    def close(self) -> None:
-        """Python would abort a thread that is still inside an array library's destructor when it exits."""
-        self.closed.set()
-        self.sweeping.acquire(timeout=5)
-
-    def _start_sweeping(self) -> None:
-        if self.blocks and not self.closed.is_set() and self.sweeping.acquire(blocking=False):
+        if not self.sweeping.locked() and not self.closed.is_set():
             try:
-                threading.Thread(target=self._sweep, name="warpfold-recycling", daemon=True).start()
+                _thread.start_new_thread(self._sweep, ())  # unlike a Thread, it is not waited for
             except RuntimeError:  # no more threads are allowed
                 self.blocks.clear()
-                self.sweeping.release()
 
-    def _sweep(self) -> None:
-        while self.blocks and not self.closed.wait(SECONDS):
-            self._forget(time.monotonic() - SECONDS)
-        self.sweeping.release()
-        self._start_sweeping()
-
-    def _forget(self, before: float) -> None:
+    def forget(self, before: float = math.inf) -> None:
         for block, used in list(self.blocks.items()):
             if used < before:
-                self.blocks.pop(block, None)
+                self._discard(block)
+
+    def close(self) -> None:
+        """Stop the sweeper. Python would abort if it were inside an array library's destructor at exit."""
+        self.closed.set()
+        self.sweeping.acquire()
+
+    def _claim(self, block: Block) -> bool:
+        """Take a block off the shelf, and say whether its memory is ours."""
+        return self.blocks.pop(block, None) is not None and block.is_free() and block.is_intact()
+
+    def _discard(self, block: Block) -> None:
+        if self._claim(block):  # the C library may keep what it is given back
+            _advise(block.address(), block.size, mmap.MADV_DONTNEED)
+
+    def _sweep(self) -> None:
+        # The outer loop is for a block that came just as the inner one ended, and so started no sweeper.
+        while self.blocks and not self.closed.is_set() and self.sweeping.acquire(blocking=False):
+            try:
+                while self.blocks and not self.closed.wait(SECONDS):
+                    self.forget(time.monotonic() - SECONDS)
+            finally:
+                self.sweeping.release()
 
 
 _shelf = _Shelf()
@@ -105,21 +126,29 @@ atexit.register(_shelf.close)
 
 
 def allocator(kind: type[Block], shape: tuple[int, ...], dtype: Any, fresh: Callable[[], Any]) -> Callable[[], Any]:
-    """Makes arrays as `fresh` does, in recycled memory where that pays."""
+    """Makes large arrays as `fresh` does, in recycled memory where that pays."""
     size = math.prod(shape) * dtype.itemsize
 
     def allocate() -> Any:
-        if (block := _shelf.take(kind, size)) is None:
-            return fresh()
-        array = block.array(shape, dtype)
-        _shelf.put(block)
-        return array
+        with contextlib.suppress(MemoryError, RuntimeError):  # PyTorch's is the second
+            if size > MAX_BYTES or (block := _shelf.take(kind, size)) is None:
+                return fresh()
+            array = block.array(shape, dtype)
+            _shelf.put(block)
+            return array
+        _shelf.forget()
+        return fresh()
 
-    return allocate if LARGE <= size <= MAX_BYTES else fresh
+    return allocate
 
 
 def prefer_huge_pages(address: int, size: int) -> None:
     """With small pages, the first touch of fresh memory costs several times the work itself."""
     if sys.platform == "linux":
-        skipped = -address % mmap.PAGESIZE
-        _madvise(address + skipped, size - skipped, mmap.MADV_HUGEPAGE)
+        _advise(address, size, mmap.MADV_HUGEPAGE)
+
+
+def _advise(address: int, size: int, advice: int) -> None:
+    """On the pages that lie wholly inside the range."""
+    skipped = -address % mmap.PAGESIZE
+    _madvise(address + skipped, max(size - skipped, 0) & -mmap.PAGESIZE, advice)

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import weakref
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 from typing import Any
@@ -140,7 +141,6 @@ class _Block(recycling.Block):
         super().__init__(size)
         self._storage = _allocator(_CPU, (size,), torch.uint8)().untyped_storage()
         self._address, self._idle = self._storage.data_ptr(), self._users()
-        recycling.prefer_huge_pages(self._address, size)
 
     def _users(self) -> tuple[int, int]:
         """Of the storage: in tensors, and in Python."""
@@ -150,8 +150,12 @@ class _Block(recycling.Block):
         return self._users() == self._idle
 
     def is_intact(self) -> bool:
-        storage = self._storage  # which may have been resized, moved to shared memory or fixed in size
-        return (storage.data_ptr(), storage.nbytes(), storage.resizable()) == (self._address, self.size, True)
+        storage = self._storage  # which may have been resized, moved to shared memory, fixed in size or marked
+        is_same = (storage.data_ptr(), storage.nbytes(), storage.resizable()) == (self._address, self.size, True)
+        return is_same and not vars(storage) and not weakref.getweakrefcount(storage)
+
+    def address(self) -> int:
+        return int(self._address)
 
     def array(self, shape: Shape, dtype: torch.dtype) -> Array:
         with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():  # it is new, not changed

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from warpfold.program import values
-from warpfold.program.index import Guard, Index, Nested, Offset, Var, term
+from warpfold.program.index import Guard, Index, Nested, Var, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Where
 
@@ -83,7 +83,7 @@ def _seams(statement: Statement, tile: Var) -> list[tuple[Index, int, str]]:
 
 def _differs(position: Index, size: int, mode: str, tile: Var, tiles: NDArray[Any]) -> Any:
     """For each tile after the first, whether it or the one before has a seam, or one lies between them."""
-    known = sum([c * atom.value for atom, c in position.terms.items() if type(atom) is Offset])
+    known = Index(0, {atom: c for atom, c in position.terms.items() if not atom.vars}).evaluate({})  # shifts and crops
     rest = Index(position.const + known, {a: c for a, c in position.terms.items() if a.vars and a is not tile})
     if tile in rest.vars:
         return True

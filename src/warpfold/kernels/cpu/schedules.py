@@ -37,7 +37,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     width = target.vector_bytes
     if sample := statement.sample:
         return (_scatter if sample.scattered else _sample)(statement, sample, width)
-    statement = widened(absorbed(statement, width))
+    statement = absorbed(widened(statement), width)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     if tiles := _pixel_tiles(statement, width):

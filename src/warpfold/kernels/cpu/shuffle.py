@@ -7,6 +7,7 @@ stride or a tiny transposition costs the same as a plain copy, and its numbers a
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -93,7 +94,8 @@ class _Block:
                     raise _Unsuited
                 self.loops.append(patterns(statement, var, side))
                 self.tiling.loops[var] = Loop(self.loops[-1].tile)
-                run += [var] * (var in sides)
+                if var in sides:
+                    run.append(var)
             elif var in sides:
                 run.append(self.tiling.unroll(var, side))
         cells = math.prod(sides.values())
@@ -161,46 +163,47 @@ class _Block:
         return total._replace(value=value, limit=None)
 
     def read(self, read: Read, live: NDArray[np.bool_]) -> Value:
-        """Cover each vector's items with windows from the lowest up. No window leaves the range that is read anyway."""
+        """Cover each vector's items with windows, from the lowest up."""
         size = read.format.size
         if not live.any():
             return Literal(0, read.format)
-        if any(stride % size for stride in read.address.terms.values()):
+        offsets, base, (nearest, farthest) = self.split(read.address, live.shape)
+        # Every window stays between the lowest and the highest item that is read anyway, in each tile of its pattern.
+        lowest = (offsets + nearest).min(where=live, initial=1 << 62) - nearest
+        highest = (offsets + farthest).max(where=live, initial=-1 << 62) - farthest
+        room = int(np.min(highest - lowest))
+        if room < 0 or any(stride % size for stride in read.address.terms.values()):
             raise _Unsuited
-        offsets, base, (least, most) = self.split(read.address, live.shape)
-        lowest = (offsets + least).min(where=live, initial=1 << 62) - least
-        highest = (offsets + most).max(where=live, initial=-1 << 62) - most
-        room = np.broadcast_to(highest - lowest, live.shape).min(where=live, initial=64)
-        width = min(floor_power(int(room) + size), self.target.permute_width(size))
-        last = np.maximum(highest + size - width, lowest)
+        width = min(floor_power(room + size), self.target.permute_width(size))
         seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
         fewest = 2 if any(map(_is_shifted, seams)) else 1
-        left, control, records = live, np.zeros(live.shape, np.int64), list[NDArray[np.uint8]]()
-        while len(records) < 2 * fewest or left.any():
-            if len(records) // 2 + 1 > self.allowed:
+        left, control, windows = live, np.zeros(live.shape, np.int64), list[list[NDArray[np.uint8]]]()
+        while len(windows) < fewest or left.any():
+            if len(windows) + 1 > self.allowed:
                 raise _Unsuited
-            start = np.minimum(offsets.min(axis=-1, keepdims=True, where=left, initial=1 << 62), last)
+            start = np.minimum(offsets.min(axis=-1, keepdims=True, where=left, initial=1 << 62), highest + size - width)
             within = offsets - start
             covered = left & (within < width)
             np.copyto(control, within, where=covered)
-            records += start.reshape(-1, 1).view(np.uint8), self.masks(covered)
+            windows.append([start.reshape(-1, 1).view(np.uint8), self.masks(covered)])
             left = left ^ covered
-        self.windows = max(self.windows, len(records) // 2)
-        picks = control.astype(np.uint8)[..., None] + np.arange(size, dtype=np.uint8)
-        rows = np.concatenate([picks.reshape(len(records[0]), -1), *records], axis=1)
-        row = self.table.read(rows, self.row(live.shape))
-        return Picked(read._replace(address=base), row.address, len(records) // 2, width, read.format)
+        self.windows = max(self.windows, len(windows))
+        picks = (control.astype(np.uint8)[..., None] + np.arange(size, dtype=np.uint8)).reshape(
+            -1, self.lane.extent * size
+        )
+        row = self.table.read(np.concatenate([picks, *itertools.chain(*windows)], axis=1), self.row(live.shape))
+        return Picked(read._replace(address=base), row.address, len(windows), width, read.format)
 
     def split(self, address: Index, shape: tuple[int, ...]) -> tuple[NDArray[np.int64], Index, tuple[Any, Any]]:
-        """An address as the block's own offsets and a base; and the least and most that tied loops add to that."""
+        """An address as the block's own offsets and a base; and for each pattern, the range that its tiles add."""
         inner, base = separate(address, self.inner, [])
-        offsets, least, most = inner.evaluate(self.coordinates), 0, 0
+        offsets, nearest, farthest = inner.evaluate(self.coordinates), 0, 0
         for axis, loop in enumerate(self.loops, -len(self.shape)):
             stride = loop.stride(inner)
             first, last = _along(axis, loop.firsts * stride), _along(axis, loop.lasts * stride)
             offsets, base = offsets - first, base + term(loop.tile, stride)
-            least, most = (least + first, most + last) if stride > 0 else (least + last, most + first)
-        return np.broadcast_to(offsets, shape), base, (least, most)
+            nearest, farthest = nearest + np.minimum(first, last), farthest + np.maximum(first, last)
+        return np.broadcast_to(offsets, shape), base, (nearest, farthest)
 
     def row(self, shape: tuple[int, ...]) -> Index:
         """The number of the current vector's row, in a table of all of an array's vectors."""

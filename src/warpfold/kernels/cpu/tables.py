@@ -42,9 +42,8 @@ class Table:
             if conditions or all(atom is var for atom in inner.terms) or inner.hi - inner.lo >= MAX_OFFSET:
                 return index
             offsets = inner.evaluate({var: np.arange(var.extent)})
-            return outer + self.lookup(
-                offsets, term(var), 1 if (np.diff(offsets) % 64).any() else 64
-            )  # whole lines may stream
+            unit = 1 if (np.diff(offsets) % 64).any() else 64  # rows that start alike in a cache line may stream
+            return outer + self.lookup(offsets, term(var), unit)
 
         is_divided = var.extent <= MAX_CELLS and any(var in atom.vars for atom in statement.expressions()[1])
         return statement.rebuild(tabulated, statement.vars) if is_divided else statement

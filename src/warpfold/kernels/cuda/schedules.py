@@ -37,8 +37,8 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if math.prod([var.extent for var in statement.vars]) <= FEW_CELLS:
         return _flat(Tiling(statement), Var(1))
     statement = absorbed(widened(statement), MAX_ALIGNMENT)
-    if not statement.vars:
-        return Schedule("rows", [], [Phase(statement, Var(1))])
+    if not statement.vars:  # one pixel
+        return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
     if is_dense and not statement.sums and (woven := _woven(statement, read, buffers)):
@@ -100,7 +100,8 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
     # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
     # lanes would spread a warp's loads over more lines.
-    row_bytes = inner.extent * size * (size <= 2 and slope(read.address, inner) == size and not statement.sums)
+    can_shift = size <= 2 and slope(read.address, inner) == size and not statement.sums
+    row_bytes = inner.extent * size if can_shift else 0
     if lanes < most and row_bytes >= 400 and (rows := _aligned_rows(statement, most, buffers)):
         return rows
     most = most if row_bytes >= 1024 and lanes == most else min(most, 4)
