@@ -140,12 +140,13 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
+    elif statement.sums:
+        rows = min(rows, 16)  # likewise, each row has a load for every tap
     free = [var for var in statement.vars if var not in (along, across)]
     # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
-    sources = contiguous_group(
-        read, along, free, 4 * lanes if along.extent % lanes and not (is_woven and along.extent >= 8) else 0
-    )
+    is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
+    sources = contiguous_group(read, along, free, 4 * lanes if is_ragged else 0)
     wanted = 16 * rows if is_streamed(statement, transposes=True) else 4 * rows if across.extent % rows else 0
     statement, across = statement.group(
         contiguous_group(target, across, [var for var in free if var not in sources], wanted)
