@@ -221,7 +221,7 @@ def test_new_offsets_compile_nothing(backend, rng, chain):
     assert kernels_obtained() == before
 
 
-@libraries
+@pytest.mark.backends(*LIBRARIES, "cuda-on-host")
 @each_operation
 def test_a_new_batch_size_compiles_nothing(backend, rng, sample):
     counts = []

@@ -141,7 +141,7 @@ def _across_rows(statement: Statement, lanes: int, copies: int) -> Schedule:
     rows = lanes // math.gcd(math.prod([var.extent for var in group[1:]]), lanes)
     # The last rows overlap those before, which is wasted work and may be out of alignment.
     count, options = group[0].extent, [copies, 4] if copies > 4 else [copies]
-    options = [n for n in options if count >= rows * n and -count % (rows * n) <= count // 4]
+    options = [n for n in options if count >= rows * n and -count % (rows * n) <= count // 2]
     if not options:  # narrow stores cost less than index work that no copies share
         return _unrolled(statement, main_read(statement), inner, 1, 8 if copies > 2 else 4)
     copies = options[0]
