@@ -71,7 +71,9 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
 
 def _is_scattered(statement: Statement, read: Read, is_dense: bool) -> bool:
     """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
-    if slope(read.address, statement.vars[-1]) is None:
+    stride = slope(read.address, statement.vars[-1])
+    is_reread = read.address.hi - read.address.lo < statement.target.address.hi // 2  # and so comes from the cache
+    if stride is None or (is_reread and 0 < abs(stride) <= SECTOR // 2):
         return False
     by_warp = _run(statement, read, 4 * WARP)
     is_short = by_warp < min(8, 64 // read.format.size) or not is_dense
