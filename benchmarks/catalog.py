@@ -69,6 +69,7 @@ CASES = {
     "train-warp-matrix": Case(train, "float32", (32, 3, 224, 224), gpu=16, core=warp, constants_too=True),
     "train-swin": Case(train, "float16", (32, 56, 56, 96), gpu=16, core=chains.swin, window=7, shift=3),
     "train-compiled": Case(compiled, "float32", (8, 64, 56, 56), gpu=8, core=unfold, kernel=(3, 3), padding=1),
+    "train-compiled-8": Case(compiled, "float32", (32, 56, 56, 96), gpu=8, core=roll, calls=8, shift=(3,), axis=(1,)),
     "mid-permute-64k": Case(permute, "float32", (128, 128), axes=(1, 0)),
     "mid-permute-3m": Case(permute, "uint8", (720, 1280, 3), axes=(2, 0, 1)),
     "mid-roll-1m": Case(roll, "float32", (512, 512), shift=(256, 256), axis=(0, 1)),

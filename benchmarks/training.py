@@ -26,13 +26,19 @@ def train(x, core, constants_too=False, **options):
     return _in_model(workload, ours, {"PyTorch": replace(peer, function=theirs)}, passes=2)
 
 
-def compiled(x, core, **options):
-    """A call inside torch.compile, against the same call outside it."""
+def compiled(x, core, calls=1, **options):
+    """Calls inside torch.compile, each on the result of the last, against the same calls outside it."""
     workload = core(x, **options)
-    forward = _forward(workload)
+    once = _forward(workload)
+
+    def forward(x, *constants):
+        for _ in range(calls):
+            x = once(x, *constants)
+        return x
+
     torch.compiler.reset()  # workloads share code objects, and after eight variants of one it would run eagerly
     peers = {"not compiled": Peer("PyTorch", lambda lib, *tensors: forward(*tensors))}
-    return _in_model(workload, torch.compile(forward, fullgraph=True, dynamic=False), peers, passes=1)
+    return _in_model(workload, torch.compile(forward, fullgraph=True, dynamic=False), peers, passes=calls)
 
 
 def _forward(workload):

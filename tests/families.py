@@ -90,9 +90,13 @@ def long_pixel_rows(backend, fixed, free):
         widths = (0, 0), (integer(free, 0, 900), integer(free, 0, 9)), (0, integer(fixed, 0, 1))
         check(backend, fixed, name, moved(backend, fixed, free, shape), widths, border=border)
     else:
-        kernel, stride = pick(fixed, [(3, 1), (3, 2), (4, 4), (5, 3), (2, 3), (50, 13)])
+        kernel, stride = pick(fixed, [(3, 1), (3, 2), (4, 4), (5, 3), (2, 3), (50, 13), (75, 37)])
         options = {"stride": stride, "padding": integer(free, 0, 9), "dilation": pick(fixed, [1, 1, 2, 3])}
-        options |= {"border": border, "channels_last": True}
+        is_last = chance(fixed, 0.7)
+        shape, options = (
+            shape if is_last else (2, channels, length),
+            options | {"border": border, "channels_last": is_last},
+        )
         x = moved(backend, fixed, free, shape)
         if name == "fold":
             shape = reference.unfold(np.zeros(shape, bool), (kernel,), **options).shape

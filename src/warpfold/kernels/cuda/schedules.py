@@ -16,6 +16,7 @@ from warpfold.kernels.structure import (
     contiguous_group,
     floor_power,
     main_read,
+    phase_period,
     sample_vars,
     slope,
     widened,
@@ -40,12 +41,24 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
+    if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
+        return _phases(statement, period, buffers)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
     if is_dense and not statement.sums and (woven := _woven(statement, read, buffers)):
         return woven
     if _is_scattered(statement, read, is_dense):
         return shared_tiles(statement, read, buffers)
     return _rows(statement, read, buffers)
+
+
+def _phases(statement: Statement, period: int, buffers: Sequence[Buffer]) -> Schedule:
+    """x = start + period · frame + phase: adding up frames that lie far apart transposes frames and phases."""
+    inner = statement.vars[-1]
+    frame, phase = Var(floor_power(min(inner.extent // period // 2, WARP))), Var(period)
+    start = Var(inner.extent - frame.extent * period + 1)
+    statement = statement.rewrite(inner, Index(0, {start: 1, frame: period, phase: 1}), [frame, phase])
+    tiles = shared_tiles(statement, main_read(statement), buffers)
+    return tiles._replace(loops=[*tiles.loops, Loop(start, frame.extent * period)])
 
 
 def _most_lanes(statement: Statement, read: Read) -> int:
