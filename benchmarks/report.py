@@ -22,7 +22,8 @@ METHOD = f"""\
 - **Speed-up** is the fastest peer's time over warpfold's, which also allocates, for the array library in which
   warpfold is slowest.
 - Contenders take turns in short bursts, on the CPU with a pause between them in which idle thread pools stop
-  spinning. A figure is the best of a few bursts: the median call, or on a GPU the mean of calls queued back to back.
+  spinning. A burst gives its median call, or on a GPU the mean of calls queued back to back. A figure is the best of
+  a few bursts or, from `--rounds 8` up, their median; the two-core machine's workload tables use that.
   Calls that move under {SMALL / 1e6:.0f} MB are always timed whole, with the wait for the GPU.
 - The CPUs are virtual machines that share their caches and memory with others. There the limit itself can change
   twofold within a run. Calls repeat, so warpfold's large results [reuse memory](limits.md#memory); whether a peer's

@@ -14,6 +14,7 @@ import warpfold as wf
 
 PAUSE = 0.015  # thread pools spin after a call, and would take the cores from whoever is timed next
 BURST = 0.01
+MANY = 8  # bursts
 HOPELESS = 0.25  # a call this slow is timed once
 
 
@@ -24,18 +25,20 @@ class Contender:
 
 
 def race(contenders, device, small, rounds):
-    """Seconds a call for each contender: the best of its bursts, which take turns so that all meet the same noise."""
+    """Seconds a call for each contender, from bursts that take turns so that all meet the same noise.
+
+    Of a few bursts the best counts. Of many, the best would be one contender's luck, so the median does.
+    """
     burst = _queued_calls if device == "cuda" and not small else _whole_calls
-    best = {}
+    times = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
-            if best.get(name, 0) > HOPELESS:
+            if min(times[name], default=0) > HOPELESS:
                 continue
             if device == "cpu":
                 time.sleep(PAUSE)
-            seconds = burst(contender, device)
-            best[name] = min(seconds, best.get(name, seconds))
-    return best
+            times[name].append(burst(contender, device))
+    return {name: (statistics.median if rounds >= MANY else min)(bursts) for name, bursts in times.items()}
 
 
 def copies(nbytes, device):

@@ -39,8 +39,9 @@ SCHEDULES = SAMPLES | {
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }
-# From 24 MB a transposition stores past the caches, and from 64 MB a copy does.
+# From 24 MB a transposition stores past the caches, from 64 MB a copy, and from 4 MB rows a power of two apart.
 STREAMED = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
+    "streamed-heads": sample("permute", "float16", (1, 2048, 17, 64), (0, 2, 1, 3)),
     "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
 }

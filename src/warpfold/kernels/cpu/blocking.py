@@ -34,12 +34,12 @@ ROWS, TILES, STREAMED_TILES = Runs(2048, 512), Runs(512, 256), Runs(1024, 128)
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result is too large to stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
-    if not transposes:
-        return address.hi - address.lo >= 64 << 20
+    if (size := address.hi - address.lo) < 4 << 20:
+        return False
     # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
-    along = next(iter(by_stride(main_read(statement), statement.vars)), (None, 0))[0]
-    competes = along is not None and address.terms.get(along, 1) % 2048 == 0
-    return address.hi - address.lo >= (4 if competes else 24) << 20
+    near = [var for var, _ in by_stride(main_read(statement), statement.vars)]
+    apart = near[:1] if transposes else [var for var in near[1:2] if var.extent >= 8 and var not in statement.vars[-2:]]
+    return any(address.terms.get(var, 1) % 2048 == 0 for var in apart) or size >= (24 if transposes else 64) << 20
 
 
 def prefetched(statement: Statement) -> list[Read]:
