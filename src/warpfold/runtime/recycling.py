@@ -64,13 +64,13 @@ class _Shelf:
 
     def take(self, kind: type[Block], size: int) -> Block | None:
         """None the first time that a size is asked for."""
-        blocks = [block for block in reversed(list(self.blocks)) if block.is_free()]
+        blocks = list(self.blocks)[::-1]
         for block in blocks:
-            if type(block) is kind and block.size == size and self._claim(block):
+            if block.size == size and type(block) is kind and block.is_free() and self._claim(block):
                 return block
         spare = max(2 * size, MAX_BYTES // 4)  # memory is about to grow, so little should lie idle beside it
         for block in blocks:
-            if (spare := spare - block.size) < 0:
+            if block.is_free() and (spare := spare - block.size) < 0:
                 self._discard(block)
         if (kind, size) not in self.requests:
             self.requests.append((kind, size))

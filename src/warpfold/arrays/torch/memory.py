@@ -137,6 +137,8 @@ class Tensors(EagerLibrary):
 
 
 class _Block(recycling.Block):
+    _empty = staticmethod(partial(guards._empty_strided_cpu, (0,), (1,)))
+
     def __init__(self, size: int) -> None:
         super().__init__(size)
         self._storage = _allocator(_CPU, (size,), torch.uint8)().untyped_storage()
@@ -159,7 +161,7 @@ class _Block(recycling.Block):
 
     def array(self, shape: Shape, dtype: torch.dtype) -> Array:
         with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():  # it is new, not changed
-            return _allocator(_CPU, (0,), dtype)().set_(self._storage, 0, shape)
+            return self._empty(dtype).set_(self._storage, 0, shape)
 
 
 def _allocator(device: torch.device, shape: Shape, dtype: torch.dtype) -> Callable[[], Array]:
