@@ -65,7 +65,8 @@ def main(argv=None):
 
     blocks = ["# Performance"]
     large = {name: [r for r in m.workloads.values() if r.speedup and not r.small] for name, m in machines.items()}
-    if panels := {name: results for name, results in large.items() if results}:
+    most = max(map(len, large.values()))
+    if panels := {name: results for name, results in large.items() if 2 * len(results) > most}:
         chart.draw(panels, args.docs / "images" / "performance.png")
         blocks.append("![warpfold and its fastest peer, as shares of a plain copy's speed](images/performance.png)")
     blocks.append(METHOD)

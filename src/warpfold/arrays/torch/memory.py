@@ -137,7 +137,7 @@ class Tensors(EagerLibrary):
 
 
 class _Block(recycling.Block):
-    _empty = staticmethod(partial(guards._empty_strided_cpu, (0,), (1,)))
+    _empty = staticmethod(partial(guards._empty_strided_cpu, (0,), (1,)))  # type: ignore[attr-defined]
 
     def __init__(self, size: int) -> None:
         super().__init__(size)
