@@ -26,7 +26,7 @@ from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cpu import frame, schedules
 from warpfold.launch import executable
 from warpfold.program.derivatives import vjp
-from warpfold.runtime import cuda, pool
+from warpfold.runtime import cuda, numpy_blocks, pool
 
 EVERY = SCHEDULES | STREAMED
 SOME = list(SCHEDULES)[:: 5 if SCALE == 1 else 1]  # Each costs a compile, so only the long mode varies them all.
@@ -141,7 +141,9 @@ def test_aarch64_needs_no_helper_functions(monkeypatch):
     assert names >= {"rows", "tiles", "sample"}
     monkeypatch.setattr(targets, "host", lambda: target)
     _, launcher = cache.machine_code("launcher", target, pool._generate)
-    assert undefined_symbols(launcher) <= {*cache._PYTHON_API, "sched_yield"}
+    _, allocator = cache.machine_code("allocator", target, numpy_blocks._generate)
+    c_library = {"sched_yield", "aligned_alloc", "calloc", "realloc", "free"}
+    assert undefined_symbols(launcher) | undefined_symbols(allocator) == {*cache._PYTHON_API, *c_library}
 
 
 class Recorder:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from warpfold.program.dtypes import Format
-from warpfold.program.index import Guard, Index, Substitution, Var
+from warpfold.program.index import Guard, Index, Var
 
 TAPS = {"nearest": 1, "linear": 2, "cubic": 4}
 REACH = 1 << 29  # a warp clamps coordinates to this distance, so that its integer arithmetic cannot overflow
@@ -145,10 +145,6 @@ def indices(value: Value) -> Iterator[Index]:
             yield part.limit
         elif type(part) is Sample:
             yield from (axis.position for axis in part.axes)
-
-
-def substitute(value: Value, replacements: Substitution) -> Value:
-    return rebuild(value, lambda index: index.substitute(replacements))
 
 
 def rebuild(

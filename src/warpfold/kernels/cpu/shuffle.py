@@ -49,7 +49,7 @@ def shuffled(statement: Statement, target: Target, most: float) -> Shuffled | No
     sizes = {part.format.size for part in values.walk(statement.value)}
     lanes = min([target.permute_width(size) // size for size in sizes])
     *outer, last = statement.vars
-    if lanes < 4 or statement.target.address.terms.get(last) != statement.target.format.size:
+    if statement.target.address.terms.get(last) != statement.target.format.size:
         return None
     group = contiguous_group(statement.target, last, outer, math.inf)
     lanes = floor_power(min(lanes, math.prod([var.extent for var in group])))
