@@ -137,6 +137,16 @@ def test_an_exported_program_is_saved_resized_and_trained(strict):
     assert_same_training(torch.export.load(file).module(), module, noise(3, 3, 4, 7).requires_grad_())
 
 
+def test_the_profiler_and_modes_see_the_operator_in_a_compiled_graph():
+    rolled, x = compiled(lambda x: wf.roll(x, 1)), torch.arange(5.0)
+    rolled(x)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        assert torch.equal(rolled(x), x.roll(1))
+    assert "warpfold::run" in {event.name for event in profile.events()}
+    graph = make_fx(lambda x: wf.roll(x, 1))(x)
+    assert [node.target for node in make_fx(graph)(x).graph.nodes].count(torch.ops.warpfold.run.default) == 1
+
+
 @on_each_device
 def test_the_operator_passes_opcheck(device):
     function, inputs = case("warp", device)

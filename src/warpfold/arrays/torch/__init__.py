@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from warpfold.arrays.library import Array, Library, Plan
+from warpfold.arrays.torch import operator
 from warpfold.arrays.torch.gradients import Rule, is_recorded, needs_gradient
 from warpfold.arrays.torch.memory import Tensors, dispatches_itself, torch_dtype
 from warpfold.arrays.torch.running import is_traced
@@ -85,3 +86,4 @@ def _copied(name: str, result: Tensor, out: Tensor) -> Tensor:
 
 
 LIBRARY, _STAND_INS = Torch(), _StandIns()
+operator.register()

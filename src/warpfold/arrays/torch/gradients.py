@@ -10,7 +10,7 @@ from torch import Tensor
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.autograd import forward_ad
 
-from warpfold.arrays.torch.running import NAMESPACE, OVERLOADS, Runner
+from warpfold.arrays.torch.running import Runner
 from warpfold.program import build
 from warpfold.program.batching import batched
 from warpfold.program.derivatives import jvp, vjp
@@ -129,12 +129,3 @@ class _Recorded(torch.autograd.Function):
 
 # `apply` outside `torch.func`, less its binding of the signature of `forward`, which takes longer than a small call.
 _record: Callable[..., tuple[Tensor, ...]] = super(torch.autograd.Function, _Recorded).apply
-
-
-def _differentiable(tensors: list[Tensor], recipe: str, sizes: list[Any]) -> list[Tensor]:
-    """The operator's own autograd, for graphs that hold it. On plain tensors it launches with no second dispatch."""
-    return list(Rule.loaded(recipe, sizes).apply(tensors))
-
-
-for _name in OVERLOADS:
-    NAMESPACE.impl(_name, _differentiable, "Autograd")
