@@ -53,6 +53,13 @@ class TestThreadCount:
         cols = generate.numbers(rng, (512, 2001), "float32")
         self.check(lambda: backend(wf.fold, cols, (2512,), (512,)))
 
+    def test_may_be_so_high_that_the_caller_takes_no_share(self, rng):
+        x = generate.bits(rng, (1501, 1703), "float32")
+        wf.set_num_threads(16)
+        results = [wf.roll(x, shift, 1) for shift in range(5)]
+        for shift, result in enumerate(results):
+            assert_same(result, np.roll(x, shift, 1))
+
     @staticmethod
     def check(call):
         results = []  # Kept alive, or a skipped part could inherit the right values from freed memory.

@@ -16,18 +16,21 @@ from typing import Any
 from warpfold.jit import cache as code_cache
 from warpfold.jit import targets
 from warpfold.jit.function import VOID, Function
-from warpfold.jit.value import BOOL, I32, I64, POINTER, Value, minimum, where
+from warpfold.jit.value import BOOL, I32, I64, POINTER, Value, maximum, minimum, where
 from warpfold.runtime.threads import MAX_THREADS
 from warpfold.runtime.words import Words
 
 MAX_BUFFERS = 256
 _SPINS = 4000  # about 0.1 ms: a worker stays awake that long, since calls come in runs and waking costs as much
+# Among this many threads, the caller gets no share of a job that would empty its caches, and only helps if the job
+# is long. Python would take longer to fill them again than the others take over that share.
+_MANY = 12
 
 # A job is a bytes object of 64-bit words: these, an argument number for each buffer, the kernel's numbers, its table.
 _POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _TABLE, _HEADER = range(10)
 # The pool is a row of seats, the caller's first. Words that different threads write lie in different cache lines.
 _STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
-_BUSY, _STARTED, _JOB, _POINTERS, _SHARES = range(3, 8)  # in the caller's seat
+_BUSY, _STARTED, _JOB, _POINTERS, _SHARES, _RESTS = range(3, 9)  # in the caller's seat
 _IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
 
 _seats = (ctypes.c_int64 * (_SEAT_WORDS * MAX_THREADS))()
@@ -137,8 +140,10 @@ def _run(job: Words, pointers: Words, first: Value, last: Value) -> None:
 def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker: Value) -> None:
     code = pool.code
     pool[_JOB], pool[_POINTERS], pool[_SHARES] = job.pointer, pointers.pointer, threads
+    rests = (threads >= _MANY) & (threads * 4 <= job[_THREADS])
+    pool[_RESTS] = rests.to(I64, signed=False)
     with code.loop(0, threads) as number:
-        _seat(pool, number)[_NEXT] = _share_start(job, number, threads)
+        _seat(pool, number)[_NEXT] = _share_start(pool, number)
     with code.loop(1, threads) as number:
         seat = _seat(pool, number)
         with code.when(pool[_STARTED] < number):
@@ -148,6 +153,8 @@ def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker:
             code.call("PyThread_start_new_thread", I64, worker, seat.pointer)  # if this fails, others take its share
         with code.when(seat.atomic("xchg", _STATE, _OFFERED).equals(_ASLEEP)):
             code.call("PyThread_release_lock", VOID, seat[_LOCK])
+    with code.when(rests):
+        _spin(code, 10 * _SPINS, lambda: _seat(pool, code.constant(I64, 1)).peek(_STATE).equals(_IDLE))
     _work(pool, code.constant(I64, 0))
     with code.loop(1, threads) as number:
         seat = _seat(pool, number)
@@ -163,8 +170,22 @@ def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker:
     pool.atomic("xchg", _BUSY, 0)
 
 
-def _share_start(job: Words, share: Value, shares: Value) -> Value:
-    return job.code.pure("udiv", job[_TASKS] * share, shares)
+def _share_start(pool: Words, share: Value) -> Value:
+    before, shares = maximum(share - pool[_RESTS], 0), pool[_SHARES] - pool[_RESTS]
+    return pool.code.pure("udiv", pool.follow(_JOB)[_TASKS] * before, shares)
+
+
+def _spin(code: Function, most: Value | int, is_over: Callable[[], Value]) -> None:
+    spins = Words(code.stack(8))
+    spins[0] = most
+
+    def keeps_waiting() -> Value:
+        if targets.host().triple.startswith("x86"):
+            code.call("llvm.x86.sse2.pause", VOID)
+        spins[0] -= 1
+        return (spins[0] > 0) & ~is_over()
+
+    code.repeat(keeps_waiting)
 
 
 def _work(pool: Words, number: Value) -> None:
@@ -172,7 +193,7 @@ def _work(pool: Words, number: Value) -> None:
     code, job, shares = pool.code, pool.follow(_JOB), pool[_SHARES]
     with code.loop(number, number + shares) as turn:
         share = where(turn < shares, turn, turn - shares)
-        seat, end = _seat(pool, share), _share_start(job, share + 1, shares)
+        seat, end = _seat(pool, share), _share_start(pool, share + 1)
 
         def take_chunk() -> Value:
             first = seat.atomic("add", _NEXT, job[_CHUNK])
@@ -187,17 +208,9 @@ def _generate_worker(module: Any) -> Value:
     code = Function(module, "worker", [POINTER], internal=True)
     seat = Words(code.arguments[0])
     pool = _seat(seat, -seat[_NUMBER])
-    spins = Words(code.stack(8))
-
-    def keeps_waiting() -> Value:
-        if targets.host().triple.startswith("x86"):
-            code.call("llvm.x86.sse2.pause", VOID)
-        spins[0] -= 1
-        return (spins[0] > 0) & ~seat.peek(_STATE).equals(_OFFERED)
 
     def serve() -> Value:
-        spins[0] = _SPINS
-        code.repeat(keeps_waiting)
+        _spin(code, _SPINS, lambda: seat.peek(_STATE).equals(_OFFERED))
         has_job = seat.change(_STATE, _OFFERED, _WORKING)
         with code.when(has_job):
             _work(pool, seat[_NUMBER])
