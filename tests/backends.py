@@ -15,7 +15,9 @@ from numpy.lib.array_utils import byte_bounds
 import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
+from warpfold.kernels.cpu import blocking
 from warpfold.kernels.cuda import schedules as cuda_schedules
+from warpfold.runtime import caches
 
 HOST = ("numpy", "cpu-checked", "cuda-on-host")
 GPU = ("torch-cuda", "cupy")
@@ -48,24 +50,29 @@ def use(name):
 
 
 @contextlib.contextmanager
+def _planning_with(*settings):
+    with pytest.MonkeyPatch.context() as patch:
+        for setting in settings:
+            patch.setattr(*setting)
+        dispatch.forget_plans()
+        yield
+    dispatch.forget_plans()
+
+
 def wide_indices(wanted=True):
     """Gives small arrays the kernels with 64-bit indices, which otherwise only huge ones get."""
-    with pytest.MonkeyPatch.context() as patch:
-        if wanted:
-            patch.setattr(abstraction, "_NARROW", 0)
-        dispatch.forget_plans()
-        yield
-    dispatch.forget_plans()
+    return _planning_with(*[(abstraction, "_NARROW", 0)] * wanted)
 
 
-@contextlib.contextmanager
 def few_cells(count):
     """Sets the size up to which a GPU takes its plainest schedule."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cuda_schedules, "FEW_CELLS", count)
-        dispatch.forget_plans()
-        yield
-    dispatch.forget_plans()
+    return _planning_with((cuda_schedules, "FEW_CELLS", count))
+
+
+def no_caches(wanted=True):
+    """Gives small arrays the CPU's kernels that store past the caches."""
+    settings = (blocking, "LARGE", 0), (blocking, "LEAST_STAGED", 0), (caches, "last_level_bytes", lambda: 0)
+    return _planning_with(*settings * wanted)
 
 
 def address(array):

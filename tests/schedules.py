@@ -39,9 +39,10 @@ SCHEDULES = SAMPLES | {
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }
-# From 24 MB a transposition stores past the caches, from 64 MB a copy, and from 4 MB rows a power of two apart.
-STREAMED = {
+# These store past the caches whatever their size, or call `memcpy`.
+LARGE = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
     "streamed-heads": sample("permute", "float16", (1, 2048, 17, 64), (0, 2, 1, 3)),
-    "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
+    "copied-rows": sample("flip", "float16", (130, 4099), 0),
+    "copied-with-seams": sample("roll", "int64", (3, 100_003), 77, 1),
 }

@@ -19,16 +19,16 @@ from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
 from tests.samples import SAMPLES
-from tests.schedules import SCHEDULES, STREAMED
+from tests.schedules import LARGE, SCHEDULES
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cpu import frame, schedules
 from warpfold.launch import executable
 from warpfold.program.derivatives import vjp
-from warpfold.runtime import cuda, numpy_blocks, pool
+from warpfold.runtime import caches, cuda, numpy_blocks, pool
 
-EVERY = SCHEDULES | STREAMED
+EVERY = SCHEDULES | LARGE
 SOME = list(SCHEDULES)[:: 5 if SCALE == 1 else 1]  # Each costs a compile, so only the long mode varies them all.
 PTXAS = shutil.which("ptxas") or next((p for root in sys.path for p in Path(root).glob("nvidia/*/bin/ptxas")), None)
 
@@ -44,6 +44,24 @@ def test_each_schedule(backend, rng, name):
 def test_64_bit_indices(backend, rng, name):
     with backends.wide_indices():
         test_each_schedule(backend, rng, name)
+
+
+@pytest.mark.parametrize("name", [name for name in SCHEDULES if "warp" not in name][:: 2 if SCALE == 1 else 1])
+@pytest.mark.backends("cpu-checked")
+def test_stores_past_the_caches(backend, rng, name):
+    with backends.no_caches():
+        test_each_schedule(backend, rng, name)
+
+
+def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):
+    for cpu, sharers in enumerate(["0-1", "0-1", "2-3", "2-3", "4-5"]):
+        folder = tmp_path / f"cpu{cpu}/cache/index3"
+        folder.mkdir(parents=True)
+        (folder / "size").write_text("1024K\n")
+        (folder / "shared_cpu_list").write_text(sharers)
+    monkeypatch.setattr("os.sched_getaffinity", lambda pid: {0, 1, 2}, raising=False)
+    assert caches.last_level_bytes(tmp_path) == 2 << 20
+    assert caches.last_level_bytes(tmp_path / "absent") == 32 << 20
 
 
 @pytest.mark.parametrize("name", [name for name in SAMPLES if "warp" not in name])

@@ -12,7 +12,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
-from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
+from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule, Stretch
 from warpfold.kernels.structure import main_read
 from warpfold.program import values
 from warpfold.program.index import Nested, Var
@@ -46,6 +46,8 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     bodies = tuple([_Body(phase, accesses, target).template() for phase in schedule.phases])
     counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
     prefetched = tuple(map(accesses.first, schedule.prefetched))
+    horizon = parameters.number(schedule.horizon) if prefetched else None
+    stretch = schedule.stretch and _stretch(schedule.stretch, schedule.phases[0], accesses)
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in counters])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
     span = max(buffer.span for buffer in used.values()) * (1 if target.is_gpu else 2)  # a CPU sums an address in parts
@@ -60,7 +62,9 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         shared_bytes=schedule.shared_bytes,
         slots=len(parameters.numbers),
         prefetched=prefetched,
+        horizon=horizon,
         streams=schedule.streams,
+        stretch=stretch,
     )
     return Kernel(template, parameters.finished(64 if wide else 32), list(used), threads if target.is_gpu else tasks)
 
@@ -75,6 +79,11 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
     iterations, step = number(count), number(loop.step) if loop.step > 1 else None
     return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
+
+
+def _stretch(stretch: Stretch, phase: Phase, accesses: Accesses) -> t.Stretch:
+    source = accesses.by_lane(main_read(phase.statement)) if stretch.is_copy else None
+    return t.Stretch(stretch.loops, accesses.by_lane(phase.statement.target), source)
 
 
 class _Body:

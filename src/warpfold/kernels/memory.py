@@ -23,6 +23,7 @@ class Buffers(NamedTuple):
     shared: Value | None = None
     fault: Value | None = None  # in the checked mode
     ahead: Mapping[int, Value] = {}  # for some buffers, how far from each access to prefetch
+    stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
 
 
 class Memory:
@@ -100,6 +101,10 @@ class Memory:
 
     def prefetch(self, access: Access, offset: Value) -> None:
         self.code.prefetch(self.code.offset(self._base(access.buffer), offset))
+
+    def span(self, access: Access, offset: Value, size: Value) -> Value:
+        """A pointer to `size` bytes."""
+        return self._pointer(access.buffer, offset, 0, size, 1)
 
     def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
         offset, _, literal = start = self.indexer.parts(run.start, point)
@@ -230,11 +235,13 @@ class Memory:
         if buffer == SHARED:
             assert self.buffers.shared is not None
             return self.buffers.shared
+        if self.buffers.stage is not None and buffer == self.body.target.buffer:
+            return self.buffers.stage
         first, origin = self.buffers.pointers[buffer], self.indexer.number(Param(2 * buffer), I64)
         return self.code.at_entry(("base", buffer), lambda: self.code.offset(first, -origin))
 
     def _pointer(
-        self, buffer: int, offset: Value, literal: int, size: int, align: int, more: Value | None = None
+        self, buffer: int, offset: Value, literal: int, size: Value | int, align: int, more: Value | None = None
     ) -> Value:
         code, indexer, fault = self.code, self.indexer, self.buffers.fault
         base = self._base(buffer)

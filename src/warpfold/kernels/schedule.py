@@ -34,6 +34,13 @@ class Phase(NamedTuple):
     unrolled: tuple[Var, ...] = ()
 
 
+class Stretch(NamedTuple):
+    """The innermost loops of a CPU's task, which write contiguous memory and can do so without reading it first."""
+
+    loops: int
+    is_copy: bool  # of contiguous memory, away from seams, for `memcpy`; else it is staged, then streamed
+
+
 class Schedule(NamedTuple):
     name: str
     loops: Sequence[Loop]  # slowest first
@@ -41,8 +48,10 @@ class Schedule(NamedTuple):
     thread: Var | None = None  # for a GPU block whose threads share a task
     shared_bytes: int = 0
     prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
+    horizon: int = 1 << 62  # bytes past an access beyond which nothing is prefetched
     streams: bool = False  # whether whole cache lines are stored past the caches
     table: bytes = b""
+    stretch: Stretch | None = None
 
 
 class Tiling:
@@ -52,13 +61,14 @@ class Tiling:
         self.statement = statement
         self.loops = {var: Loop(var) for var in statement.vars}  # by the variable that each came from
         self.replacements: Substitution = {}
+        self.sides: dict[Var, int] = {}  # of a tile, along the variables that it spans
 
     def tile(self, var: Var | None, size: int, within: Index | None = None) -> Var:
         """A variable for the cells of a tile of `var`, unless the tile has its own index `within`."""
         cell = Var(size)
         if var is not None:
             start = Var(var.extent - size + 1)
-            self.loops[var] = Loop(start, size)
+            self.loops[var], self.sides[var] = Loop(start, size), size
             self.replacements[var] = Index(0, {start: 1}) + (term(cell) if within is None else within)
         return cell
 
@@ -67,7 +77,11 @@ class Tiling:
         if var.extent > most:
             return self.tile(var, most)
         del self.loops[var]
+        self.sides[var] = var.extent
         return var
+
+    def phase(self, lane: Var, *unrolled: Var) -> Phase:
+        return Phase(self.tiled(), lane, unrolled)
 
     def tiled(self) -> Statement:
         return self.statement.replace(self.replacements, ())

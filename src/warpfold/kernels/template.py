@@ -167,6 +167,14 @@ class Counter(NamedTuple):
     along: tuple[Access, Param] | None  # a row to align tiles to, and a mask for its address: 0 if they stay put
 
 
+class Stretch(NamedTuple):
+    """See `schedule.Stretch`."""
+
+    loops: int
+    target: Access
+    source: Access | None
+
+
 class Template(NamedTuple):
     counters: tuple[Counter, ...]
     atoms: tuple[Atom, ...]
@@ -177,4 +185,6 @@ class Template(NamedTuple):
     shared_bytes: int
     slots: int
     prefetched: tuple[Access, ...]
+    horizon: Param | None
     streams: bool
+    stretch: Stretch | None

@@ -7,42 +7,54 @@ which the hardware's prefetchers cannot foresee.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
-from warpfold.kernels.structure import by_stride, main_read
+from warpfold.kernels.schedule import Loop, Phase, Schedule, Stretch, Tiling
+from warpfold.kernels.structure import by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
+from warpfold.runtime import caches
 
-LINE = 64
+LINE, PAGE = 64, 4096
+LARGE = 4 << 20  # bytes of a result, below which it is never streamed
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
-TASK_BYTES, STREAM_TASK_BYTES = 4096, 16384  # written by one task, at least; more if each side is a single stream
+LEAST_STAGED, STAGE_BYTES = 1024, 16384
+HORIZON = 2048  # where each side is a single stream; lines asked for 16 KB ahead made cached copies a third slower
 
 
-class Runs(NamedTuple):
-    """The contiguous bytes that a task should cover on each side."""
+class Box(NamedTuple):
+    """The bytes that a task should cover at least."""
 
-    source: int
+    source: int  # contiguous there
     target: int
+    in_order: int = 16384  # in all, if each side is a single stream; else a page
 
 
-ROWS, TILES, STREAMED_TILES = Runs(2048, 512), Runs(512, 256), Runs(1024, 128)
+ROWS, TILES, STREAMED_TILES = Box(2048, 512), Box(512, 256), Box(1024, 128)
+STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
-    """Whether the result is too large to stay in the caches, so that storing past them saves reading it first."""
+    """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
-    if (size := address.hi - address.lo) < 4 << 20:
+    if (size := address.hi - address.lo) < LARGE:
         return False
     # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
     near = [var for var, _ in by_stride(main_read(statement), statement.vars)]
     apart = near[:1] if transposes else [var for var in near[1:2] if var.extent >= 8 and var not in statement.vars[-2:]]
-    return any(address.terms.get(var, 1) % 2048 == 0 for var in apart) or size >= (24 if transposes else 64) << 20
+    competes = any(address.terms.get(var, 1) % 2048 == 0 for var in apart)
+    return competes or _overflows(statement, 1) or (transposes and size >= 24 << 20)
 
 
-def prefetched(statement: Statement) -> list[Read]:
+def _overflows(statement: Statement, times: float) -> bool:
+    """Whether the source and the target together would fill the caches that many times."""
+    source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
+    return target >= LARGE and source + target >= times * caches.last_level_bytes()
+
+
+def _prefetched(statement: Statement) -> list[Read]:
     """The target, and the source unless it is read many times over and so is cached anyway."""
     read, target = main_read(statement), statement.target
     is_fresh = (
@@ -52,47 +64,87 @@ def prefetched(statement: Statement) -> list[Read]:
     return [read, target] if is_fresh and read is not target else [target]
 
 
-def blocked(
-    name: str, tiling: Tiling, lane: Var, unrolled: Sequence[Var], *, transposes: bool, period: int = 1
-) -> Schedule:
+def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
-    statement = tiling.statement
-    read, target = main_read(statement), statement.target
+    statement, unaligned = tiling.statement, dict(tiling.loops)
+    target, inner, prefetched = statement.target, statement.vars[-1], _prefetched(phase.statement)
     is_aligned = _align(tiling, target, transposes)
     if transposes:
-        _align(tiling, read, transposes)
-    # A line must not get both kinds of store, so short rows stream only if they all happen to be aligned.
-    has_whole_lines = is_aligned or _has_whole_lines(target, statement.vars[-1])
-    streams = has_whole_lines and is_streamed(statement, transposes=transposes)
-    runs = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    loops = in_tasks(tiling, runs, period)
-    tiled = tiling.tiled()
-    return Schedule(name, loops, [Phase(tiled, lane, tuple(unrolled))], prefetched=prefetched(tiled), streams=streams)
+        _align(tiling, main_read(statement), transposes)
+    # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
+    is_even = _has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
+    is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
+    fills_lines = transposes or phase.lane.extent * target.format.size == LINE
+    streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
+    if not streams and _overflows(statement, 1.5):
+        loops = _in_tasks(tiling, unaligned, STAGED, period)
+        if stretch := _staged(tiling, loops):
+            return Schedule(name, list(loops.values()), [phase], prefetched=prefetched[:-1], stretch=stretch)
+    if not streams and not phase.unrolled and _is_copy(statement):
+        loops = _in_tasks(tiling, tiling.loops, COPIED, period)
+        return Schedule(name, list(loops.values()), [phase], stretch=Stretch(1, is_copy=True))
+    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+    loops = _in_tasks(tiling, tiling.loops, box, period)
+    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
+    return schedule._replace(horizon=HORIZON) if _is_in_order(statement) else schedule
 
 
-def in_tasks(tiling: Tiling, runs: Runs, period: int = 1) -> list[Loop]:
+def _is_in_order(statement: Statement) -> bool:
+    """Whether the source is walked in the same order as the target."""
+    in_source = [var for var, _ in by_stride(main_read(statement), statement.vars)]
+    return in_source == [var for var in reversed(statement.vars) if var in in_source]
+
+
+def _is_copy(statement: Statement) -> bool:
+    """Whether it moves long runs unchanged, and enough of them to repay a kernel of their own."""
+    (*_, inner), target, read = statement
+    size = target.format.size
+    if type(read) is not Read or inner.extent * size < PAGE or statement.work() < 1 << 20:
+        return False
+    seams = [atom for atom in statement.expressions()[1] if inner in atom.vars]
+    has_few_seams = all(atom.mode == "wrap" and atom.size * size >= 8 * COPIED.target for atom in seams)
+    return has_few_seams and slope(read.address, inner) == target.address.terms.get(inner) == size
+
+
+def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Stretch | None:
+    """The inner loops that write contiguous memory, if it fits a stage and is long enough to have few ragged lines."""
+    (*outer, inner), target, _ = tiling.statement
+    size, outside = target.format.size, [*outer, inner]
+    if target.address.terms.get(inner) != size:
+        return None
+    for var in reversed(contiguous_group(target, inner, outer, math.inf)):
+        cells = min(tiling.sides.get(var, 1) * (loops[var].block or 1), var.extent) if var in loops else var.extent
+        if var is not outside[-1] or size * cells > STAGE_BYTES:
+            break
+        size *= cells
+        outside.pop()
+        if cells < var.extent:
+            break
+    if size < LEAST_STAGED or any(tiling.sides.get(var, 1) > 1 for var in outside):
+        return None
+    return Stretch(sum([var not in outside for var in loops]), is_copy=False)
+
+
+def _in_tasks(tiling: Tiling, loops: Mapping[Var, Loop], box: Box, period: int) -> dict[Var, Loop]:
     """The loops, each with its share of the box that one task covers."""
     statement = tiling.statement
     read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
-    cells = {var: var.extent for var in in_target}
-    for var, loop in tiling.loops.items():  # a shuffle's loop may count whole tiles
-        cells[var] = loop.step if loop.step > 1 else -(-var.extent // loop.count)
+    cells = {var: tiling.sides.get(var, 1) for var in in_target}
     in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
-    _grow(cells, in_source, runs.source * period // read.format.size)
-    _grow(cells, in_target, runs.target // target.format.size)
-    task_bytes = STREAM_TASK_BYTES if in_source == [var for var in in_target if var in in_source] else TASK_BYTES
+    _grow(cells, in_source, box.source * period // read.format.size)
+    _grow(cells, in_target, box.target // target.format.size)
+    task_bytes = box.in_order if period > 1 or _is_in_order(statement) else PAGE
     for var in in_target:
         others = math.prod(cells.values()) // cells[var] * target.format.size
         cells[var] = max(cells[var], min(var.extent, task_bytes // others))
 
-    loops, nested = list[Loop](), 0
-    for var, loop in reversed(tiling.loops.items()):
-        blocks = max(var.extent // cells[var], 1) if var in in_target else 1
-        block = -(-loop.count // blocks)
-        is_nested = nested < MAX_NEST and (block > 1 or len(tiling.loops) <= MAX_NEST)
-        loops.insert(0, loop._replace(block=block if is_nested else 0))
+    shares, nested = dict(loops), 0
+    for var, loop in reversed(list(loops.items())):
+        block = -(-loop.count // (max(var.extent // cells[var], 1) if var in cells else 1))
+        is_nested = nested < MAX_NEST and (block > 1 or len(loops) <= MAX_NEST)
+        shares[var] = loop._replace(block=block if is_nested else 0)
         nested += is_nested
-    return loops
+    return shares
 
 
 def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:

@@ -1,14 +1,17 @@
 """The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`."""
 
 from collections import defaultdict
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import I64, POINTER, Value, minimum
+from warpfold.kernels.cpu import stretches
 from warpfold.kernels.indexing import Indexer, Point
-from warpfold.kernels.memory import Buffers
+from warpfold.kernels.memory import Buffers, Memory
 from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
 from warpfold.kernels.template import Template
 
@@ -29,25 +32,67 @@ def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: boo
 def generate(template: Template, target: Target, checked: bool, module: Any, name: str) -> None:
     indexer, buffers = begin(module, name, template, gpu=False, checked=checked)
     code = indexer.code
-    with code.loop(*code.arguments[2:]) as task, ExitStack() as nest:
-        here, there = _task_start(indexer, task), _task_start(indexer, task + 1)
-        ahead = {
-            each.buffer: indexer.index(each.address, there) - indexer.index(each.address, here)
-            for each in template.prefetched
-        }
-        variables: dict[int, Value] = {}
-        for k, (counter, iteration) in enumerate(zip(template.counters, first_iterations(indexer, task))):
-            back = cells_back(indexer, buffers, counter, variables)
-            if counter.block:
-                stop = minimum(iteration + indexer.number(counter.block), indexer.number(counter.iterations))
-                iteration = nest.enter_context(code.loop(iteration, stop))
-            variables[k] = loop_variable(indexer, counter, iteration, back)
-        tile_evaluator(indexer, buffers._replace(ahead=ahead), template.bodies[0], target, gpu=False).tile(
-            Point(variables)
-        )
-    if template.streams:
+    with code.loop(*code.arguments[2:]) as task:
+        _Task(indexer, buffers._replace(ahead=_ahead(indexer, task)), target, task).emit()
+    if template.streams or template.stretch:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
     code.finish()
+
+
+class _Task:
+    """Loop k counts variable k, so the variables that are bound say which loop is next."""
+
+    def __init__(self, indexer: Indexer, buffers: Buffers, target: Target, task: Value) -> None:
+        self.indexer, self.buffers, self.target, self.template = indexer, buffers, target, indexer.template
+        self.firsts, (self.body,) = first_iterations(indexer, task), self.template.bodies
+
+    def emit(self) -> None:
+        if (stretch := self.template.stretch) is None:
+            self.tiles({})
+            return
+        with self.loops({}, len(self.firsts) - stretch.loops) as outer:
+            first, last = dict(outer), dict(outer)
+            for k in range(len(outer), len(self.firsts)):
+                first[k], last[k] = self.variable(self.firsts[k], first), self.variable(self.stop(k) - 1, last)
+            memory = Memory(self.indexer, self.buffers, self.body, gpu=False)
+            stretches.write(stretch, memory, Point(first), Point(last), partial(self.tiles, outer))
+
+    def tiles(self, outer: Mapping[int, Value], stage: Value | None = None) -> None:
+        with self.loops(outer, len(self.firsts)) as variables:
+            buffers = self.buffers._replace(stage=stage)
+            tile_evaluator(self.indexer, buffers, self.body, self.target, gpu=False).tile(Point(variables))
+
+    @contextmanager
+    def loops(self, outer: Mapping[int, Value], depth: int) -> Iterator[dict[int, Value]]:
+        variables = dict(outer)
+        with ExitStack() as nest:
+            for k in range(len(outer), depth):
+                iteration = self.firsts[k]
+                if self.template.counters[k].block:
+                    iteration = nest.enter_context(self.indexer.code.loop(iteration, self.stop(k)))
+                variables[k] = self.variable(iteration, variables)
+            yield variables
+
+    def stop(self, k: int) -> Value:
+        counter, number = self.template.counters[k], self.indexer.number
+        return minimum(self.firsts[k] + number(counter.block or 1), number(counter.iterations))
+
+    def variable(self, iteration: Value, outer: dict[int, Value]) -> Value:
+        counter = self.template.counters[len(outer)]
+        return loop_variable(self.indexer, counter, iteration, cells_back(self.indexer, self.buffers, counter, outer))
+
+
+def _ahead(indexer: Indexer, task: Value) -> dict[int, Value]:
+    """For each prefetched buffer, the distance to the next task's memory."""
+    if (horizon := indexer.template.horizon) is None:
+        return {}
+    here, there = _task_start(indexer, task), _task_start(indexer, task + 1)
+    return {
+        each.buffer: minimum(
+            indexer.index(each.address, there) - indexer.index(each.address, here), indexer.number(horizon)
+        )
+        for each in indexer.template.prefetched
+    }
 
 
 def _task_start(indexer: Indexer, task: Value) -> Point:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from warpfold.jit.targets import Target
-from warpfold.kernels.cpu.blocking import LINE, ROWS, blocked, in_tasks, is_streamed, prefetched
+from warpfold.kernels.cpu.blocking import LINE, blocked, is_streamed
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.tables import Table
@@ -77,24 +77,28 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
 
 def _general(statement: Statement) -> Schedule:
     tiling, inner = Tiling(statement), statement.vars[-1]
-    return blocked("general", tiling, tiling.tile(inner, floor_power(min(inner.extent, 8))), (), transposes=False)
+    return blocked("general", tiling, tiling.phase(tiling.tile(inner, floor_power(min(inner.extent, 8)))))
 
 
 def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
+    if 2 * most * statement.target.format.size <= LINE and (
+        inner.extent >= 32 * most or inner.extent % (2 * most) == 0
+    ):
+        most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
     for var in statement.vars[:-1]:
         if read.address.terms.get(var) == size and var.extent * size <= stride:
-            return blocked("rows", tiling, tiling.tile(inner, lanes), [tiling.unroll(var, MAX_STEP)], transposes=False)
+            return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP)))
     # Each length that is unrolled is a kernel of its own, which only a large call repays.
     if vectors > UNROLL or (lanes == most and (inner.extent % lanes or statement.work() < 1 << 20)):
-        return blocked("rows", tiling, tiling.tile(inner, lanes), [], transposes=False)
+        return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes)))
     lane, copy = Var(lanes), Var(vectors)  # a short row is unrolled whole, and its last vector may overlap
-    del tiling.loops[inner]
+    tiling.unroll(inner, inner.extent)
     tiling.replacements[inner] = border(term(copy, lanes), inner.extent - lanes + 1, "edge") + term(lane)
-    return blocked("rows", tiling, lane, [copy], transposes=False)
+    return blocked("rows", tiling, tiling.phase(lane, copy))
 
 
 def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
@@ -107,9 +111,8 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
     if free and (table.windows > 2 or table.vector.extent <= 2):
         unrolled.append(tiling.tile(free[-1], UNROLL))
         statement = statement.replace({free[-1]: tiling.replacements[free[-1]]}, ())
-    loops = [*in_tasks(tiling, ROWS), Loop(table.vector, 1, table.vector.extent)]
-    phase = Phase(statement, table.lane, tuple(unrolled))
-    return Schedule("shuffle", loops, [phase], prefetched=prefetched(statement), table=table.table)
+    tiling.loops[table.vector] = Loop(table.vector)
+    return blocked("shuffle", tiling, Phase(statement, table.lane, tuple(unrolled)))._replace(table=table.table)
 
 
 def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
@@ -160,7 +163,7 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         if across.extent < MAX_STEP
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
-    return blocked("tiles", tiling, lane, [row], transposes=True)._replace(table=bytes(table.content))
+    return blocked("tiles", tiling, tiling.phase(lane, row), transposes=True)._replace(table=bytes(table.content))
 
 
 def _phases(statement: Statement, period: int, most: int) -> Schedule:
@@ -170,7 +173,7 @@ def _phases(statement: Statement, period: int, most: int) -> Schedule:
     tiling.loops[phase] = Loop(phase)
     unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
     tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
-    return blocked("tiles", tiling, lane, [unrolled], transposes=False, period=period)
+    return blocked("tiles", tiling, tiling.phase(lane, unrolled), period=period)
 
 
 def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
@@ -190,7 +193,7 @@ def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
         sides = {y: SAMPLE_TILE[1], x: SAMPLE_TILE[0]} | ({channel: channels} if is_interleaved and groups > 1 else {})
     outer = [loop for var, loop in tiling.loops.items() if var not in sides]
     inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items() if var]
-    return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, tuple(unrolled))])
+    return Schedule("sample", outer + inner, [tiling.phase(lane, *unrolled)])
 
 
 def _scatter(statement: Statement, sample: Sample, width: int) -> Schedule:
@@ -205,4 +208,4 @@ def _scatter(statement: Statement, sample: Sample, width: int) -> Schedule:
     tiling, planes = Tiling(statement), math.prod([var.extent for var in statement.vars if var not in (x, *others)])
     unrolled = (tiling.unroll(channel, UNROLL),) if channel and channel.extent <= UNROLL and planes >= 64 else ()
     loops = [loop._replace(block=loop.count) if var in (x, *others) else loop for var, loop in tiling.loops.items()]
-    return Schedule("sample", loops, [Phase(tiling.tiled(), lane, unrolled)])
+    return Schedule("sample", loops, [tiling.phase(lane, *unrolled)])

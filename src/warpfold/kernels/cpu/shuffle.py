@@ -93,7 +93,7 @@ class _Block:
                 if var.extent > MAX_TILES * side:
                     raise _Unsuited
                 self.loops.append(patterns(statement, var, side))
-                self.tiling.loops[var] = Loop(self.loops[-1].tile)
+                self.tiling.loops[var], self.tiling.sides[var] = Loop(self.loops[-1].tile), side
                 if var in sides:
                     run.append(var)
             elif var in sides:

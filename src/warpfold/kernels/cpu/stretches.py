@@ -1,0 +1,50 @@
+"""Generates the two ways to write a contiguous stretch of the target without reading its cache lines first."""
+
+from collections.abc import Callable
+
+from warpfold.jit.value import I8, POINTER, Value, minimum, vector
+from warpfold.kernels.cpu.blocking import LINE, STAGE_BYTES
+from warpfold.kernels.indexing import Point
+from warpfold.kernels.memory import Memory
+from warpfold.kernels.template import Stretch
+
+
+def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: Callable[[Value | None], None]) -> None:
+    """Write the tiles from `first` to `last`. `compute` stores them one by one, counting from a base if given one."""
+    body = memory.body
+    extents = {**dict(body.unrolled), body.lane: body.lanes}
+    first = Point({**first.values, **dict.fromkeys(extents, 0)})
+    last = Point({**last.values, **{name: extent - 1 for name, extent in extents.items()}})
+    start, end = (memory.indexer.index(stretch.target.address, point) for point in (first, last))
+    size = end - start + stretch.target.size
+    target = memory.span(stretch.target, start, size)
+    if (source := stretch.source) is None:
+        _streamed(target, size, lambda stage: compute(memory.code.offset(stage, -start)))
+        return
+    low, high = (memory.indexer.index(source.address, point) for point in (first, last))
+    memory.code.branch(
+        (high - low).equals(end - start),
+        lambda: _copy(target, memory.span(source, low, size), size),
+        lambda: compute(None),
+    )
+
+
+def _streamed(target: Value, size: Value, fill: Callable[[Value], None]) -> None:
+    """Have a stage on the stack filled, and store its whole lines past the caches."""
+    code, skew = target.code, target.code.address(target) & LINE - 1
+    stage = code.offset(code.stack(STAGE_BYTES + LINE), skew)
+    code.prefetch(target)
+    code.prefetch(code.offset(target, size - 1))
+    fill(stage)
+    head = minimum(-skew & LINE - 1, size)
+    lines = (size - head) >> LINE.bit_length() - 1
+    with code.when(lines > 0), code.loop(0, lines) as line:
+        at = head + line * LINE
+        code.stream(code.offset(target, at), code.load(code.offset(stage, at), vector(I8, LINE), LINE))
+    tail = head + lines * LINE
+    _copy(target, stage, head)
+    _copy(code.offset(target, tail), code.offset(stage, tail), size - tail)
+
+
+def _copy(target: Value, source: Value, size: Value) -> None:
+    target.code.call("memcpy", POINTER, target, source, size)
