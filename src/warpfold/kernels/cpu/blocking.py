@@ -130,8 +130,10 @@ def _in_tasks(tiling: Tiling, loops: Mapping[Var, Loop], box: Box, period: int) 
     statement = tiling.statement
     read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
     cells = {var: tiling.sides.get(var, 1) for var in in_target}
-    in_source = [var for var, _ in by_stride(read, statement.vars)] if period == 1 else in_target
-    _grow(cells, in_source, box.source * period // read.format.size)
+    if period > 1:
+        _grow(cells, in_target, box.source * period // read.format.size)
+    for var, stride in by_stride(read, statement.vars):
+        cells[var] = max(cells[var], min(var.extent, -(-box.source // stride)))
     _grow(cells, in_target, box.target // target.format.size)
     task_bytes = box.in_order if period > 1 or _is_in_order(statement) else PAGE
     for var in in_target:

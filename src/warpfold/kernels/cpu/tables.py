@@ -45,8 +45,8 @@ class Table:
             unit = 1 if (np.diff(offsets) % 64).any() else 64  # rows that start alike in a cache line may stream
             return outer + self.lookup(offsets, term(var), unit)
 
-        is_divided = var.extent <= MAX_CELLS and any(var in atom.vars for atom in statement.expressions()[1])
-        return statement.rebuild(tabulated, statement.vars) if is_divided else statement
+        is_divided = any(atom.mode == "div" and var in atom.vars for atom in statement.expressions()[1])
+        return statement.rebuild(tabulated, statement.vars) if is_divided and var.extent <= MAX_CELLS else statement
 
     def _append(self, items: NDArray[Any]) -> int:
         start = len(self.content)
