@@ -82,17 +82,29 @@ def photos(rng):
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize("layout", ["planes", "patches"])
-def test_augment(backend, rng, photos, layout, dtype):
+@pytest.mark.parametrize("patch", [None, 4, 14])
+def test_augment(backend, rng, photos, patch, dtype):
     def augment(ops, images, mean, std, matrices):
         y = ops.warp_affine(images.astype("float32"), matrices, (56, 84), channels_last=True)
         y = ops.permute(((y - mean) / std).astype(dtype), (0, 3, 1, 2))
-        return y if layout == "planes" else ops.rearrange(y, PATCHIFY, a=14, b=14)
+        return ops.rearrange(y, PATCHIFY, a=patch, b=patch) if patch else y
 
     backend.require(dtype)
     args = (*photos, np.array([[0.92, 0.24, -4.31], [-0.2, 0.88, 3.09]]) + rng.uniform(-0.1, 0.1, (3, 2, 3)))
     tolerance = {"atol": 2 * COORDINATE_ERROR * 255 / 57, "rtol": epsilon(dtype)}
     assert_close(run_as_one_kernel(backend, augment, *args), augment(reference, *args), **tolerance)
+
+
+@pytest.mark.parametrize("size", [(40, 64), (20, 32)])
+@pytest.mark.backends("cpu-checked", "cuda-on-host")
+def test_a_warp_of_rolled_channels_reads_nothing_past_the_last_plane(backend, rng, size):
+    def chain(ops, x, matrices):
+        return ops.warp_affine(ops.roll(x, -1, 1), matrices, size, inverse=True)
+
+    x = generate.bits(rng, (1, 3, 41, 66), "uint8")
+    for shift in range(1, 36, 3):
+        matrix = np.array([[1.0, 0, shift], [0, 1, shift % 22]])
+        assert_same(run_as_one_kernel(backend, chain, x, matrix), chain(reference, x, matrix))
 
 
 def test_crop_flip_normalise_permute(backend, photos):

@@ -30,6 +30,10 @@ class Function:
         self.arguments = [Value(self, argument) for argument in self.ir.args]
         self._scopes: list[dict[Hashable, Any]] = [{}, {}]  # what is already computed on the way to the current block
 
+    @property
+    def is_for_gpu(self) -> bool:
+        return bool(self.ir.calling_convention == "ptx_kernel")
+
     def once(self, key: Hashable, compute: Callable[[], T]) -> T:
         """`compute()`, unless its result under `key` is still in reach."""
         for scope in self._scopes:

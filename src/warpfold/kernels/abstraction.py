@@ -12,11 +12,12 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
-from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule, Stretch
-from warpfold.kernels.structure import main_read
+from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
+from warpfold.kernels.structure import ceil_power, main_read, patch_pitch
 from warpfold.program import values
-from warpfold.program.index import Nested, Var
+from warpfold.program.index import ZERO, Nested, Var, constant
 from warpfold.program.lowering import Buffer
+from warpfold.program.statement import Statement
 from warpfold.program.values import Apply, Literal, Picked, Position, Read, Sample, SampleAxis, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
@@ -43,11 +44,14 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     )
     accesses = Accesses(parameters, used, schedule.loops, target)
 
-    bodies = tuple([_Body(phase, accesses, target).template() for phase in schedule.phases])
+    inner_loops, treatment = schedule.inner or (0, None)
+    bodies = tuple(
+        [_Body(phase, accesses, target, is_located=treatment == "located").template() for phase in schedule.phases]
+    )
     counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
     prefetched = tuple(map(accesses.first, schedule.prefetched))
     horizon = parameters.number(schedule.horizon) if prefetched else None
-    stretch = schedule.stretch and _stretch(schedule.stretch, schedule.phases[0], accesses)
+    stretch = _stretch(treatment, schedule.phases[0].statement, accesses)
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in counters])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
     span = max(buffer.span for buffer in used.values()) * (1 if target.is_gpu else 2)  # a CPU sums an address in parts
@@ -64,6 +68,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         prefetched=prefetched,
         horizon=horizon,
         streams=schedule.streams,
+        inner_loops=inner_loops,
         stretch=stretch,
     )
     return Kernel(template, parameters.finished(64 if wide else 32), list(used), threads if target.is_gpu else tasks)
@@ -81,17 +86,24 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
 
 
-def _stretch(stretch: Stretch, phase: Phase, accesses: Accesses) -> t.Stretch:
-    source = accesses.by_lane(main_read(phase.statement)) if stretch.is_copy else None
-    return t.Stretch(stretch.loops, accesses.by_lane(phase.statement.target), source)
+def _stretch(treatment: str | None, statement: Statement, accesses: Accesses) -> t.Stretch | None:
+    if treatment not in ("staged", "copied"):
+        return None
+    source = accesses.by_lane(main_read(statement)) if treatment == "copied" else None
+    return t.Stretch(accesses.by_lane(statement.target), source)
 
 
 class _Body:
-    def __init__(self, phase: Phase, accesses: Accesses, target: Target) -> None:
+    def __init__(self, phase: Phase, accesses: Accesses, target: Target, *, is_located: bool) -> None:
         self.phase, self.accesses, self.target, self.gpu = phase, accesses, target, target.is_gpu
         self.parameters = accesses.parameters
         self.parameters.static = {phase.lane, *phase.unrolled}
         self.gathered: frozenset[Var] = frozenset()  # a sample's cells, while they differ between lanes
+        self.pixels = 0  # that the lanes hold whole
+        if is_located and (sample := phase.statement.sample):
+            x, lane = sample.axes[0].position, phase.lane
+            self.pixels = 1 + x.substitute({lane: constant(lane.hi)}).const - x.substitute({lane: ZERO}).const
+        self.is_by_pixels = 0 < self.pixels < phase.lane.extent
 
     def template(self) -> t.Body:
         (_, target, value), lane, unrolled = self.phase
@@ -104,8 +116,10 @@ class _Body:
 
     def node(self, value: Value, masked: Masked = Masked.NO) -> t.Node:
         if type(value) is Read:
+            if self.is_by_pixels and not self.gathered.isdisjoint(value.address.vars):
+                return self.accesses.pixel(value, self.phase.lane, self.pixels)
             if self.gathered and (masked or not self.gathered.isdisjoint(value.address.vars)):
-                return self.accesses.pixels(value, self.phase.unrolled)
+                return self.accesses.channels(value, self.phase.unrolled)
             return self.accesses.load(value, self.phase.lane, masked)
         if type(value) is Literal:
             size = value.format.size
@@ -160,17 +174,19 @@ class _Body:
         rows = None if self.gpu else next(iter(axes[1].position.vars & parameters.static), None)
         parameters.static.update(sample.entry)
         matrix, fill, *scattered = map(self.node, (sample.matrix, sample.fill, *sample.scattered))
-        if any(self.phase.lane in axis.position.vars for axis in axes):
+        if self.pixels or any(self.phase.lane in axis.position.vars for axis in axes):
             self.gathered = frozenset([var for axis in axes for var in (axis.cell, axis.far)])
         # The rare path loops over its taps, unless they are few and cheap or must be loaded together.
         taps = [axis.tap for axis in axes]
         few = math.prod([tap.extent for tap in taps]) <= 8
-        unrolled = len(axes) if few else 1, len(axes) if few and (self.gpu or not self.gathered) else 0
+        unrolled = (
+            len(axes) if few else 1,
+            len(axes) if few and (self.gpu or not self.gathered or self.pixels == 1) else 0,
+        )
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)
         parameters.static.update(taps[: unrolled[0]])
-        takes_words = self.gathered and not sample.is_adjoint
-        source, room = self.accesses.words(sample.source, taps) if takes_words else (self.node(sample.source), ())
+        source, room = self.interior(sample)
         self.gathered = frozenset()
         fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
@@ -193,7 +209,17 @@ class _Body:
             is_finite=sample.source.format.is_integer and fills_zero,
             rows=parameters.optional(rows),
             patch=self.patch(sample) if rows else None,
+            pixels=self.pixels,
         )
+
+    def interior(self, sample: Sample) -> tuple[t.Node, tuple[t.Test, ...]]:
+        """The load of a tap where all are inside the source, and the room that it needs."""
+        taps = [axis.tap for axis in sample.axes]
+        if self.is_by_pixels:
+            return self.accesses.pixel_words(sample.source, self.phase.lane, self.pixels, taps)
+        if self.gathered and not sample.is_adjoint:
+            return self.accesses.words(sample.source, taps)
+        return self.node(sample.source), ()
 
     def axis(self, axis: SampleAxis) -> t.Axis:
         position = self.parameters.form(axis.position)
@@ -201,11 +227,10 @@ class _Body:
         return t.Axis(position, cell, far, tap, self.parameters.number(axis.size))
 
     def patch(self, sample: Sample) -> t.Patch | None:
-        source = sample.source
-        pitch, stride, *deeper = [source.address.terms.get(axis.cell, 0) for axis in sample.axes]
-        is_plain = not deeper and source.format.size <= pitch <= 4 and stride > 0
-        if not (is_plain and self.target.permutes_bytes and self.phase.lane.extent == t.BLOCK_WIDTH**2):
+        source, pitch = sample.source, patch_pitch(sample)
+        if not (pitch and self.target.permutes_bytes and ceil_power(self.phase.lane.extent) == t.BLOCK_WIDTH**2):
             return None
+        stride = source.address.terms[sample.axes[1].cell]
         row_bytes = 16 if pitch <= 2 else 32
         reach = (t.PATCH_SIDE - 1) * stride + row_bytes + 2 * (stride + pitch) * (sample.interpolation == "cubic")
         room = max(self.accesses.buffers[source.buffer].span - reach + 1, 0)

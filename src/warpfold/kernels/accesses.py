@@ -10,7 +10,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.parameters import SMALL, Parameters
 from warpfold.kernels.schedule import SHARED, Loop
-from warpfold.kernels.structure import MAX_STEP, ceil_power, run_along
+from warpfold.kernels.structure import MAX_STEP, ceil_power, piece_lanes, run_along
 from warpfold.program.index import ZERO, Atom, Guard, Index, Var, border, constant
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.values import Read
@@ -97,29 +97,50 @@ class Accesses:
             form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
         )
 
-    def pixels(self, read: Read, unrolled: Sequence[Var]) -> t.Access:
+    def channels(self, read: Read, unrolled: Sequence[Var]) -> t.Access:
         """A gather that may be masked. On a CPU it takes a pixel's channels as one word, if they just fill one."""
-        size, terms = read.format.size, read.address.terms
-        near = [var for var in self.parameters.static if 0 < abs(terms.get(var, 0)) <= SMALL * size]
-        is_pixel = not self.gpu and len(near) == 1 and near[0] in unrolled and terms[near[0]] == size
-        word = near[0].extent * size if is_pixel else size
+        size, near = read.format.size, self._near(read)
+        is_pixel = not self.gpu and [*near.values()] == [size] and not near.keys().isdisjoint(unrolled)
+        word = size + sum([step * var.hi for var, step in near.items()]) * is_pixel
         return self.by_lane(read)._replace(word=word if word == ceil_power(word) else size)
 
     def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
         """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""
-        access, size, terms, static = self.by_lane(read), read.format.size, read.address.terms, self.parameters.static
-        near = {var: terms[var] for var in static if 0 < abs(terms.get(var, 0)) <= SMALL * size}
+        access, size, near = self.by_lane(read), read.format.size, self._near(read)
         extent = size + sum([step * var.hi for var, step in near.items()])
         first = read.address.substitute(dict.fromkeys(near, ZERO))
         word = min(ceil_power(extent), self._alignment(read.buffer, first) if self.gpu else MAX_ALIGNMENT)
         if word <= size or any(step < 0 or step % size for step in near.values()):
             return access._replace(word=size), ()
         word = word if self.gpu else max(word, 4)
-        last = read.address.substitute({var: constant(var.hi * (terms.get(var, 0) > 0)) for var in (*static, *taps)})
-        overrun = -extent % word
-        fits = Guard(last, self.buffers[read.buffer].span - size - overrun + 1)
-        room = (self.parameters.test(fits, self.parameters.form(last, read)),) if overrun else ()
+        room = self._room(read, [*self.parameters.static, *taps], -extent % word)
         return access._replace(word=word, align=word if self.gpu else 1), room
+
+    def pixel(self, read: Read, lane: Var, pixels: int) -> t.Access:
+        """A load for each of the `pixels` whose channels are the lanes."""
+        first = read._replace(address=read.address.substitute({lane: ZERO}))
+        return self.by_lane(first)._replace(word=lane.extent // pixels * read.format.size)
+
+    def pixel_words(
+        self, read: Read, lane: Var, pixels: int, taps: Sequence[Var]
+    ) -> tuple[t.Access, tuple[t.Test, ...]]:
+        """The same in words that fill a register, with all taps along x if they fit; and the room that those need."""
+        access, x = self.pixel(read, lane, pixels), taps[0]
+        is_joined = pixels > 1 and read.address.terms.get(x) == access.word and x.extent * access.word <= 64
+        extent = access.word * (x.extent if is_joined else 1)
+        return access._replace(word=ceil_power(extent)), self._room(read, [lane, *taps], ceil_power(extent) - extent)
+
+    def _near(self, read: Read) -> dict[Var, int]:
+        """The unrolled variables that move `read` by a few items, each with its bytes a step."""
+        terms, most = read.address.terms, SMALL * read.format.size
+        return {var: terms[var] for var in self.parameters.static if 0 < abs(terms.get(var, 0)) <= most}
+
+    def _room(self, read: Read, inner: Sequence[Var], overrun: int) -> tuple[t.Test, ...]:
+        """The test that `overrun` bytes of the buffer follow the last item that the `inner` variables reach."""
+        moved = {atom: c for atom, c in read.address.terms.items() if not atom.vars.isdisjoint(inner)}
+        last = read.address.substitute({atom: constant(atom.hi * (c > 0)) for atom, c in moved.items()})
+        fits = Guard(last, self.buffers[read.buffer].span - read.format.size - overrun + 1)
+        return (self.parameters.test(fits, self.parameters.form(last, read)),) if overrun else ()
 
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
@@ -128,6 +149,8 @@ class Accesses:
             return self.by_lane(target)
         first = target.address.substitute({across: ZERO}) if across else target.address
         access = self._with_run(target, self._store_run(target, first, lane, width))
+        if not self.gpu and (pieces := piece_lanes(first, lane, width * target.format.size)):
+            return access._replace(word=pieces * width * target.format.size)
         return access._replace(align=self._alignment(target.buffer, first)) if across else access
 
     def _store_run(self, target: Read, first: Index, lane: Var, width: int) -> t.Run | None:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial, reduce
-from operator import and_, or_
+from operator import add, and_, or_
 
 from warpfold.jit.shuffles import concatenate, interleave, look_up
 from warpfold.jit.value import F64, I8, I32, Value, integer, minimum, multiply_add, vector, where
@@ -17,6 +17,7 @@ from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_w
 from warpfold.kernels.indexing import Parts, Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.sampling import Sampler
+from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Patch
 
 _PREFETCH_ROWS = 16
@@ -25,13 +26,17 @@ _PREFETCH_ROWS = 16
 class BlockSampler(Sampler):
     def sample(self, points: Sequence[Point]) -> list[Value]:
         """The samples of a tile as many rows high as a block."""
-        first = points[0].bind(self.memory.body.lane, 0)
+        body, wanted = self.memory.body, range(self.lanes)
+        self.lanes = ceil_power(self.lanes)
+        self.memory = Memory(self.indexer, self.memory.buffers, body._replace(lanes=self.lanes), gpu=False)
+        first = points[0].bind(body.lane, 0)
         origin = [self.indexer.index(axis.position, first) for axis in self.node.axes]
-        if self.node.border != "constant":
-            return self._by_blocks(points, origin)
-        return self.code.choose(
-            self._misses(origin), lambda: self.fills(points), lambda: self._by_blocks(points, origin)
-        )
+        if self.node.border == "constant":
+            blocks = partial(self._by_blocks, points, origin)
+            rows = self.code.choose(self._misses(origin), lambda: self.fills(points), blocks)
+        else:
+            rows = self._by_blocks(points, origin)
+        return [row.pick(wanted) for row in rows]
 
     def _misses(self, origin: Sequence[Value]) -> Value:
         """Whether the tile at `origin` is surely clear of the source."""
@@ -50,28 +55,32 @@ class BlockSampler(Sampler):
         channels = [point for point in points if point.values[node.rows] == 0]
         results = [code.stack(blocks * lanes * size) for _ in channels]
         corners = [fixed_point([*row[:-1], row[-1] + (self._least(row) + self.bias)], origin) for row in self.matrix]
+        (x, y), ahead = self._within(), self.distance_to_row(_PREFETCH_ROWS)
 
-        def sample_block(block: Value, corners: list[Value]) -> list[Value]:
-            self._prefetch(channels, corners)
-            x, y = self._within()
-            positions = [x + (origin[0] + block * BLOCK_WIDTH).to(F64), y + origin[1].to(F64), *origin[2:]]
+        def sample_block(block: Value, carried: list[Value]) -> list[Value]:
+            xs, *corners = carried
+            positions = [xs, y + origin[1].to(F64), *origin[2:]]
+            firsts = [_cell(corner) - (self.taps - 1) // 2 for corner in corners]
+            for point in channels:
+                self._prefetch(self.address(point, firsts).scalar + ahead)
             samples = (
-                self._from_patch(node.patch, channels, corners, positions)
+                self._from_patch(node.patch, channels, corners, firsts, positions)
                 if node.patch
                 else self.gathered(channels, positions)
             )
             for result, sample in zip(results, samples):
                 code.store(code.offset(result, block * (lanes * size)), sample)
-            return [corner + fixed_point([row[0] * BLOCK_WIDTH], []) for corner, row in zip(corners, self.matrix)]
+            steps = [fixed_point([row[0] * BLOCK_WIDTH], []) for row in self.matrix]
+            return [xs + BLOCK_WIDTH, *map(add, corners, steps)]
 
-        code.accumulate(indexer.number(blocks), corners, sample_block)
+        code.accumulate(indexer.number(blocks), [x + origin[0].to(F64), *corners], sample_block)
         rows = {}
         for point, result in zip(channels, results):
             stored = [
                 code.load(code.offset(result, k * lanes * size), vector(integer(size), lanes)) for k in range(blocks)
             ]
-            for y, row in enumerate(interleave(stored, BLOCK_WIDTH)):
-                rows[_identity(point.bind(node.rows, y))] = row
+            for down, row in enumerate(interleave(stored, BLOCK_WIDTH)):
+                rows[_identity(point.bind(node.rows, down))] = row
         return [rows[_identity(point)] for point in points]
 
     def address(self, point: Point, cells: Sequence[Value]) -> Parts:
@@ -88,26 +97,29 @@ class BlockSampler(Sampler):
         """A block's least coordinate on one axis of the source, less that of its first lane, and a little less."""
         return (minimum(row[0], 0) + minimum(row[1], 0)) * (BLOCK_WIDTH - 1) - 2.0**-16
 
-    def _prefetch(self, channels: Sequence[Point], corners: Sequence[Value]) -> None:
-        """Ask for the source some rows on. A slanted path through memory is more than the hardware can foresee."""
-        cells = [
-            _cell(corner + fixed_point([row[1] * _PREFETCH_ROWS], [])) for corner, row in zip(corners, self.matrix)
-        ]
+    def _prefetch(self, start: Value) -> None:
+        """Ask for a few rows of the source. A slanted path through memory is more than the hardware can foresee."""
         for y in range(BLOCK_WIDTH):
-            for point in channels:
-                self.memory.prefetch(self.source, self.address(point, [cells[0], cells[1] + y, *cells[2:]]).scalar)
+            self.memory.prefetch(self.source, start + self.row_stride * y)
 
     def _from_patch(
-        self, patch: Patch, channels: Sequence[Point], corners: Sequence[Value], positions: Sequence[Value]
+        self,
+        patch: Patch,
+        channels: Sequence[Point],
+        corners: Sequence[Value],
+        firsts: Sequence[Value],
+        positions: Sequence[Value],
     ) -> list[Value]:
         node, code = self.node, self.code
         spreads = [(abs(row[0]) + abs(row[1])) * (BLOCK_WIDTH - 1) < PATCH_SIDE - 2.01 for row in self.matrix]
         room = where(reduce(and_, spreads, self.is_valid), self.indexer.number(patch.room), 0)
-        firsts, side = [_cell(corner) - (self.taps - 1) // 2 for corner in corners], PATCH_SIDE + self.taps // 4 * 2
-        starts = [self.address(point, firsts) for point in channels]
-        is_near = (self.touches if node.border == "constant" else self.lies_inside)(firsts, side)
+        starts, side = [self.address(point, firsts) for point in channels], PATCH_SIDE + self.taps // 4 * 2
+        is_ordered = all(name >= 0 for name, _ in self.source.address.terms)  # as rolled channels would not be
+        fits = reduce(
+            and_, [start.total().below(room) for start in ([starts[0], starts[-1]] if is_ordered else starts)]
+        )
 
-        def looked_up() -> list[Value]:
+        def looked_up(*, on_edge: bool) -> list[Value]:
             # Lanes are measured from the patch's corner, for which 32 bits are plenty.
             fixed = [
                 low_word(self.anchored(row, positions)) - (corner.to(I32) & -1 << PLACES)
@@ -115,17 +127,19 @@ class BlockSampler(Sampler):
             ]
             cells, weights = [each >> PLACES for each in fixed], self.weights(list(map(fraction_of, fixed)))
             memory = _PatchMemory(self, patch, firsts, cells, min(start.literal for start in starts))
-            interior = partial(self.interpolate, memory, node.interior, channels, weights, 2)
+            if on_edge:
+                return self.anywhere(memory, channels, list(map(add, cells, firsts)), weights, 2)
+            return self.interpolate(memory, node.interior, channels, weights, 2)
+
+        def elsewhere() -> list[Value]:
+            gathered = partial(self.gathered, channels, positions)
             if node.border != "constant":
-                return interior()
+                return gathered()
+            return code.choose(fits & self.touches(firsts, side), partial(looked_up, on_edge=True), gathered)
 
-            def on_edge() -> list[Value]:
-                return self.anywhere(memory, channels, [cell + first for cell, first in zip(cells, firsts)], weights, 2)
-
-            return code.choose(self.lies_inside(firsts, side), interior, on_edge, likely=True)
-
-        is_usable = reduce(and_, [start.total().below(room) for start in (starts[0], starts[-1])], is_near)
-        return code.choose(is_usable, looked_up, partial(self.gathered, channels, positions), likely=True)
+        return code.choose(
+            fits & self.lies_inside(firsts, side), partial(looked_up, on_edge=False), elsewhere, likely=True
+        )
 
 
 class _PatchMemory(Memory):

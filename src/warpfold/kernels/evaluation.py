@@ -13,9 +13,21 @@ from warpfold.kernels.gathering import Gatherer
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
+from warpfold.kernels.row_sampling import RowSampler
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.scattering import Scatterer
-from warpfold.kernels.template import Access, Bits, Form, Interpolation, Node, Operation, Picked, Select, Total
+from warpfold.kernels.template import (
+    Access,
+    Bits,
+    Form,
+    Interpolation,
+    Node,
+    Operation,
+    Picked,
+    Select,
+    Total,
+    interpolation,
+)
 
 _DISTANCE_BYTES = 8
 
@@ -67,8 +79,15 @@ class Evaluator:
         return self.sampler(node, points[0]).sample(points)
 
     def sampler(self, node: Interpolation, point: Point) -> Sampler:
-        kind = Gatherer if node.is_adjoint else Sampler if node.rows is None else BlockSampler
+        on_cpu = RowSampler if node.pixels else Sampler if node.rows is None else BlockSampler
+        kind = Gatherer if node.is_adjoint else on_cpu
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
+
+    def locate_row(self, first: Point, last: Point) -> Sequence[Value]:
+        """What the tiles from `first` to `last` need worked out beforehand, if anything."""
+        if (node := interpolation(self.body.value)) is None or not node.pixels:
+            return ()
+        return RowSampler(node, self.memory, self.arithmetic, self._values_in, first).locate_row(first, last)
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())

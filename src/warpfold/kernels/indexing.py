@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import and_
@@ -28,6 +29,10 @@ class Point:
 
     def bind(self, variable: int, value: Value | int) -> Point:
         return Point({**self.values, variable: value})
+
+    def or_zero(self) -> Point:
+        """The point, with 0 for any variable that it lacks."""
+        return Point(defaultdict(int, self.values))
 
 
 class Parts(NamedTuple):

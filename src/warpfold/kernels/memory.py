@@ -24,6 +24,7 @@ class Buffers(NamedTuple):
     fault: Value | None = None  # in the checked mode
     ahead: Mapping[int, Value] = {}  # for some buffers, how far from each access to prefetch
     stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
+    located: Sequence[Value] = ()  # see `RowSampler.locate_row`
 
 
 class Memory:
@@ -73,8 +74,9 @@ class Memory:
                 self._write(start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
 
         def by_lane() -> None:
-            for lane, row in enumerate(regroup(interleaved, len(vectors))):
-                address = self.indexer.parts(access.address, point.bind(self.body.lane, lane))
+            length = access.word // access.size or len(vectors)
+            for k, row in enumerate(regroup(interleaved, length)):
+                address = self.indexer.parts(access.address, point.bind(self.body.lane, k * length // len(vectors)))
                 self._write(address.scalar, address.literal, row, access.align)
 
         if access.run is None:
@@ -102,7 +104,7 @@ class Memory:
     def prefetch(self, access: Access, offset: Value) -> None:
         self.code.prefetch(self.code.offset(self._base(access.buffer), offset))
 
-    def span(self, access: Access, offset: Value, size: Value) -> Value:
+    def span(self, access: Access, offset: Value, size: Value | int) -> Value:
         """A pointer to `size` bytes."""
         return self._pointer(access.buffer, offset, 0, size, 1)
 
@@ -167,21 +169,26 @@ class Memory:
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
-        lanes = self.body.lanes
-        common, offsets, literal = address = self.indexer.parts(access.address, point)
+        literal = self.indexer.parts(access.address, point).literal
         within = literal % access.word if access.word > access.size else 0
-        if guards or offsets is None:
-            first = address._replace(literal=literal - within).total().splat(lanes)
-            offsets = where(self.indexer.holds(guards, point), first, 0).splat(lanes)
-            common, literal = self.indexer.number(0), within
+        common, literal, starts = self.places(access, point, guards, within)
         piece = min(access.word, max(access.size, 4))  # a word is taken apart in lanes of this size
         pieces = access.word // piece
         is_scalar = access.word <= 8 or pieces == 1
         kind = integer(access.word) if is_scalar else vector(integer(piece), pieces)
-        words = [self.read(access, common, literal - within, kind, access.align, each) for each in self._apart(offsets)]
+        words = [self.read(access, common, literal, kind, access.align, start) for start in starts]
         whole = pack(words).view(integer(piece)) if is_scalar else concatenate(words)
         chosen = whole.pick(range(within // piece, whole.lanes, pieces))
         return (chosen >> 8 * (within % piece)).to(integer(access.size)) if piece > access.size else chosen
+
+    def places(self, access: Access, point: Point, guards: Guards, skipped: int) -> tuple[Value, int, Sequence[Value]]:
+        """The lanes' addresses, less `skipped` bytes: a scalar and a literal that they share, and each one's rest."""
+        lanes = self.body.lanes
+        common, offsets, literal = address = self.indexer.parts(access.address, point)
+        if offsets is not None and not guards:
+            return common, literal - skipped, self._apart(offsets)
+        first = address._replace(literal=literal - skipped).total().splat(lanes)
+        return self.indexer.number(0), 0, self._apart(where(self.indexer.holds(guards, point), first, 0).splat(lanes))
 
     def _apart(self, whole: Value) -> list[Value]:
         """A vector's lanes as scalars. On a CPU a trip through the stack is cheaper than extracting each."""

@@ -1,7 +1,5 @@
 """What every kernel's frame needs: which iterations a task has, and the tile at each."""
 
-from collections import defaultdict
-
 from warpfold.jit.targets import Target
 from warpfold.jit.value import Value, maximum, minimum
 from warpfold.kernels.evaluation import Evaluator
@@ -34,7 +32,7 @@ def cells_back(indexer: Indexer, buffers: Buffers, counter: Counter, outer: dict
     if counter.along is None:
         return None
     access, mask = counter.along
-    start = indexer.index(access.address, Point(defaultdict(int, outer))) - indexer.number(Param(2 * access.buffer))
+    start = indexer.index(access.address, Point(outer).or_zero()) - indexer.number(Param(2 * access.buffer))
     address = start + indexer.code.address(buffers.pointers[access.buffer])
     return (address & indexer.number(mask)) >> access.size.bit_length() - 1
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from operator import and_
@@ -21,7 +20,6 @@ from warpfold.program.warp import adjugate
 Evaluate = Callable[[Memory, Node, Sequence[Point]], list[Value]]
 Fetch = Callable[[Sequence[Point]], list[Value]]
 Weights = Sequence[list[Value]]  # of each tap, on each axis
-_PREFETCH_CELLS = 8
 _KEYS = -0.75
 _POLYNOMIALS: dict[int, list[list[float]]] = {  # each tap's weight in the fraction, highest power first
     2: [[-1, 1], [1, 0]],
@@ -71,22 +69,26 @@ class Sampler:
                 lambda: self.fills(points),
             )
 
-        memory = self.memory if firsts[0].lanes or self.memory.gpu else self._prefetching()
-        interior = partial(self.interpolate, memory, node.interior, inside, weights, node.unrolled[0])
+        interior = partial(self.interpolate, self.memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
 
-    def _prefetching(self) -> Memory:
-        """For lanes along the channels: memory whose loads also ask for the taps of a cell further along the row."""
+    def distance_to_row(self, rows: int) -> Value:
+        """About how many bytes on in the source the samples lie that are some `rows` further down, to prefetch."""
+        return self._distance([split_anchored(anchored([row[1] * rows + 0.5], []))[0] for row in self.matrix])
+
+    @property
+    def row_stride(self) -> Value:
+        return self._distance([self.code.constant(I32, axis == 1) for axis in range(len(self.matrix))])
+
+    def _distance(self, steps: Sequence[Value]) -> Value:
+        """The bytes that these steps along each axis move in the source."""
         cells = [axis.cell for axis in self.node.axes]
-        steps = [split_anchored(anchored([row[0] * _PREFETCH_CELLS + 0.5], []))[0] for row in self.matrix]
         here, there = (
-            self.indexer.index(self.source.address, Point(defaultdict(int, at.values)))
+            self.indexer.index(self.source.address, at.or_zero())
             for offsets in ([step & 0 for step in steps], steps)
             for at in self.bound([Point({})], cells, offsets)
         )
-        memory = self.memory
-        ahead = {**memory.buffers.ahead, self.source.buffer: there - here}
-        return Memory(self.indexer, memory.buffers._replace(ahead=ahead), memory.body, gpu=False)
+        return there - here
 
     @property
     def source(self) -> Access:

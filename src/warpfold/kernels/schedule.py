@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from warpfold.program.index import Index, Substitution, Var, term
+from warpfold.program.index import Index, Substitution, Var, border, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
@@ -34,11 +34,15 @@ class Phase(NamedTuple):
     unrolled: tuple[Var, ...] = ()
 
 
-class Stretch(NamedTuple):
-    """The innermost loops of a CPU's task, which write contiguous memory and can do so without reading it first."""
+class Inner(NamedTuple):
+    """The innermost loops of a CPU's task, if something is done for them as a whole.
+
+    The contiguous memory that they write is "staged" and then streamed, or "copied" by `memcpy` where it has no seam.
+    The row of pixels that they sample is "located".
+    """
 
     loops: int
-    is_copy: bool  # of contiguous memory, away from seams, for `memcpy`; else it is staged, then streamed
+    treatment: Literal["staged", "copied", "located"]
 
 
 class Schedule(NamedTuple):
@@ -51,7 +55,7 @@ class Schedule(NamedTuple):
     horizon: int = 1 << 62  # bytes past an access beyond which nothing is prefetched
     streams: bool = False  # whether whole cache lines are stored past the caches
     table: bytes = b""
-    stretch: Stretch | None = None
+    inner: Inner | None = None
 
 
 class Tiling:
@@ -63,13 +67,16 @@ class Tiling:
         self.replacements: Substitution = {}
         self.sides: dict[Var, int] = {}  # of a tile, along the variables that it spans
 
-    def tile(self, var: Var | None, size: int, within: Index | None = None) -> Var:
-        """A variable for the cells of a tile of `var`, unless the tile has its own index `within`."""
+    def tile(self, var: Var | None, size: int, within: Index | None = None, unit: int = 1) -> Var:
+        """A variable for the cells of a tile of `var`, unless the tile has its own index `within`.
+
+        Tiles start on multiples of `unit`, which must divide `size` and the extent.
+        """
         cell = Var(size)
         if var is not None:
-            start = Var(var.extent - size + 1)
-            self.loops[var], self.sides[var] = Loop(start, size), size
-            self.replacements[var] = Index(0, {start: 1}) + (term(cell) if within is None else within)
+            start = Var((var.extent - size) // unit + 1)
+            self.loops[var], self.sides[var] = Loop(start, size // unit), size
+            self.replacements[var] = Index(0, {start: unit}) + (term(cell) if within is None else within)
         return cell
 
     def unroll(self, var: Var, most: int) -> Var:
@@ -79,6 +86,17 @@ class Tiling:
         del self.loops[var]
         self.sides[var] = var.extent
         return var
+
+    def vectors(self, var: Var, lanes: int, most: int) -> tuple[Var, Var]:
+        """A lane and an unrolled variable for up to `most` vectors along `var`. The last of all of it may overlap."""
+        lane, copy = Var(lanes), Var(min(-(-var.extent // lanes), most))
+        side = min(copy.extent * lanes, var.extent)
+        within = border(term(copy, lanes), side - lanes + 1, "edge") + term(lane)
+        if side < var.extent:
+            self.tile(var, side, within)
+        else:
+            self.replacements[self.unroll(var, side)] = within
+        return lane, copy
 
     def phase(self, lane: Var, *unrolled: Var) -> Phase:
         return Phase(self.tiled(), lane, unrolled)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from warpfold.program import values
 from warpfold.program.borders import BORDERS
 from warpfold.program.dtypes import Format
-from warpfold.program.index import ZERO, Guard, Index, Nested, Var, separate
+from warpfold.program.index import ZERO, Guard, Index, Nested, Var, separate, term
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
 
 MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a load a lane
+UNROLL = 4  # vectors in one iteration on a CPU, where they share index work
 
 
 class SampleVars(NamedTuple):
@@ -27,6 +28,16 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     source = sample.source
     channel, stride = next(iter(by_stride(source, [var for var in statement.vars if var not in taken])), (None, 0))
     return SampleVars(spatial, channel, channel is not None and stride == source.format.size)
+
+
+def patch_pitch(sample: Sample) -> int:
+    """The bytes between the source's columns, if a square of it can be held in registers; else 0."""
+    pitch, stride, *deeper = [sample.source.address.terms.get(axis.cell, 0) for axis in sample.axes]
+    return (
+        pitch
+        if not deeper and sample.source.format.size <= pitch <= 4 and stride > 0 and sample.format.size <= 4
+        else 0
+    )
 
 
 def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:
@@ -126,6 +137,17 @@ def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | Non
     if any(atom is not lane for atom in within.terms) or any(condition.never for condition in conditions):
         return None
     return start + within.const, within.terms.get(lane, 0), [guard for guard in conditions if not guard.always]
+
+
+def piece_lanes(address: Index, lane: Var, stride: int) -> int:
+    """If `address` cuts the lanes into equal pieces, in each of which they lie `stride` apart: how many; else 0."""
+    moved = [atom for atom in address.terms if lane in atom.vars]
+    for piece in [atom.size for atom in moved if type(atom) is Nested and lane.extent % atom.size == 0][:1]:
+        within, number = Var(piece), Var(lane.extent // piece)
+        split = address.substitute({lane: term(number, piece) + term(within)}).terms
+        if split.get(within) == stride and not any(within in atom.vars for atom in split if atom is not within):
+            return piece
+    return 0
 
 
 def ceil_power(least: int) -> int:

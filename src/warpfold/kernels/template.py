@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from warpfold.program.dtypes import Format
 
 BLOCK_WIDTH, PATCH_SIDE = 4, 8  # in cells: of a block of sampled lanes, and of the `Patch` that holds its taps
+MAX_ROW = 512  # pixels that are located at once
 
 
 class Param(NamedTuple):
@@ -64,7 +65,7 @@ class Access(NamedTuple):
     address: Form
     align: int
     run: Run | None = None
-    word: int = 0  # for a gather at computed places: the bytes that it takes at once, maybe several items
+    word: int = 0  # where there is no run: the bytes that are gathered or stored at once, maybe several items
 
 
 class Bits(NamedTuple):
@@ -140,9 +141,16 @@ class Interpolation(NamedTuple):
     is_finite: bool  # whether every tap is known to be
     rows: int | None  # the unrolled variable along y, if lanes are arranged as blocks
     patch: Patch | None
+    pixels: int  # in a vector, if lanes are whole pixels whose row is located beforehand; else 0
 
 
 Node = Access | Bits | Form | Operation | Select | Total | Picked | Interpolation
+
+
+def interpolation(node: Node) -> Interpolation | None:
+    if isinstance(node, Operation):
+        return next(filter(None, map(interpolation, node.operands)), None)
+    return node if isinstance(node, Interpolation) else None
 
 
 class Body(NamedTuple):
@@ -168,9 +176,8 @@ class Counter(NamedTuple):
 
 
 class Stretch(NamedTuple):
-    """See `schedule.Stretch`."""
+    """Contiguous memory of the target: a copy of contiguous memory of `source`, or else staged."""
 
-    loops: int
     target: Access
     source: Access | None
 
@@ -187,4 +194,5 @@ class Template(NamedTuple):
     prefetched: tuple[Access, ...]
     horizon: Param | None
     streams: bool
+    inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None

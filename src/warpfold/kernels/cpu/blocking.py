@@ -10,7 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from warpfold.kernels.schedule import Loop, Phase, Schedule, Stretch, Tiling
+from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
@@ -78,11 +78,11 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
     if not streams and _overflows(statement, 1.5):
         loops = _in_tasks(tiling, unaligned, STAGED, period)
-        if stretch := _staged(tiling, loops):
-            return Schedule(name, list(loops.values()), [phase], prefetched=prefetched[:-1], stretch=stretch)
+        if staged := _staged(tiling, loops):
+            return Schedule(name, list(loops.values()), [phase], prefetched=prefetched[:-1], inner=staged)
     if not streams and not phase.unrolled and _is_copy(statement):
         loops = _in_tasks(tiling, tiling.loops, COPIED, period)
-        return Schedule(name, list(loops.values()), [phase], stretch=Stretch(1, is_copy=True))
+        return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops = _in_tasks(tiling, tiling.loops, box, period)
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
@@ -106,7 +106,7 @@ def _is_copy(statement: Statement) -> bool:
     return has_few_seams and slope(read.address, inner) == target.address.terms.get(inner) == size
 
 
-def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Stretch | None:
+def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:
     """The inner loops that write contiguous memory, if it fits a stage and is long enough to have few ragged lines."""
     (*outer, inner), target, _ = tiling.statement
     size, outside = target.format.size, [*outer, inner]
@@ -122,7 +122,7 @@ def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Stretch | None:
             break
     if size < LEAST_STAGED or any(tiling.sides.get(var, 1) > 1 for var in outside):
         return None
-    return Stretch(sum([var not in outside for var in loops]), is_copy=False)
+    return Inner(sum([var not in outside for var in loops]), "staged")
 
 
 def _in_tasks(tiling: Tiling, loops: Mapping[Var, Loop], box: Box, period: int) -> dict[Var, Loop]:

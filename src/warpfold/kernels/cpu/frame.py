@@ -1,17 +1,16 @@
 """The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import I64, POINTER, Value, minimum
 from warpfold.kernels.cpu import stretches
+from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
-from warpfold.kernels.memory import Buffers, Memory
+from warpfold.kernels.memory import Buffers
 from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
 from warpfold.kernels.template import Template
 
@@ -47,20 +46,22 @@ class _Task:
         self.firsts, (self.body,) = first_iterations(indexer, task), self.template.bodies
 
     def emit(self) -> None:
-        if (stretch := self.template.stretch) is None:
-            self.tiles({})
-            return
-        with self.loops({}, len(self.firsts) - stretch.loops) as outer:
+        with self.loops({}, len(self.firsts) - self.template.inner_loops) as outer:
             first, last = dict(outer), dict(outer)
             for k in range(len(outer), len(self.firsts)):
                 first[k], last[k] = self.variable(self.firsts[k], first), self.variable(self.stop(k) - 1, last)
-            memory = Memory(self.indexer, self.buffers, self.body, gpu=False)
-            stretches.write(stretch, memory, Point(first), Point(last), partial(self.tiles, outer))
+            evaluator, ends = self.evaluator(), (Point(first), Point(last))
+            if stretch := self.template.stretch:
+                stretches.write(stretch, evaluator.memory, *ends, lambda stage: self.tiles(outer, stage=stage))
+            else:
+                self.tiles(outer, located=evaluator.locate_row(*ends))
 
-    def tiles(self, outer: Mapping[int, Value], stage: Value | None = None) -> None:
+    def tiles(self, outer: Mapping[int, Value], **buffers: Any) -> None:
         with self.loops(outer, len(self.firsts)) as variables:
-            buffers = self.buffers._replace(stage=stage)
-            tile_evaluator(self.indexer, buffers, self.body, self.target, gpu=False).tile(Point(variables))
+            self.evaluator(**buffers).tile(Point(variables))
+
+    def evaluator(self, **buffers: Any) -> Evaluator:
+        return tile_evaluator(self.indexer, self.buffers._replace(**buffers), self.body, self.target, gpu=False)
 
     @contextmanager
     def loops(self, outer: Mapping[int, Value], depth: int) -> Iterator[dict[int, Value]]:
@@ -99,4 +100,4 @@ def _task_start(indexer: Indexer, task: Value) -> Point:
     """The first cell of a task; past the last task, still some cell."""
     loops = zip(indexer.template.counters, first_iterations(indexer, task))
     starts = [minimum(loop_variable(indexer, counter, first), indexer.number(counter.last)) for counter, first in loops]
-    return Point(defaultdict(int, enumerate(starts)))
+    return Point(dict(enumerate(starts))).or_zero()

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import math
-
 from warpfold.jit.targets import Target
+from warpfold.kernels.cpu import sample_schedules
 from warpfold.kernels.cpu.blocking import LINE, blocked, is_streamed
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
@@ -12,31 +11,27 @@ from warpfold.kernels.cpu.tables import Table
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
+    UNROLL,
     by_stride,
     ceil_power,
     contiguous_group,
     floor_power,
     main_read,
     phase_period,
-    sample_vars,
     slope,
     widened,
     widest_item,
 )
-from warpfold.kernels.template import BLOCK_WIDTH
-from warpfold.program.index import Guard, Index, Var, border, term
+from warpfold.program.index import Var, term
 from warpfold.program.statement import Statement, absorbed
-from warpfold.program.values import Literal, Read, Sample, Where
-
-UNROLL = 4  # vectors in one iteration, where they share index work
-SAMPLE_TILE = 1024, 64  # cells in a task, along x and along y
+from warpfold.program.values import Read
 
 
 def schedule(statement: Statement, target: Target) -> Schedule:
     """Where lanes would be left empty or meet seams, a shuffle is tried, and taken if it needs few enough windows."""
     width = target.vector_bytes
     if sample := statement.sample:
-        return (_scatter if sample.scattered else _sample)(statement, sample, width)
+        return sample_schedules.schedule(statement, sample, target)
     statement = absorbed(widened(statement), width)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
@@ -95,10 +90,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     # Each length that is unrolled is a kernel of its own, which only a large call repays.
     if vectors > UNROLL or (lanes == most and (inner.extent % lanes or statement.work() < 1 << 20)):
         return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes)))
-    lane, copy = Var(lanes), Var(vectors)  # a short row is unrolled whole, and its last vector may overlap
-    tiling.unroll(inner, inner.extent)
-    tiling.replacements[inner] = border(term(copy, lanes), inner.extent - lanes + 1, "edge") + term(lane)
-    return blocked("rows", tiling, tiling.phase(lane, copy))
+    return blocked("rows", tiling, tiling.phase(*tiling.vectors(inner, lanes, UNROLL)))
 
 
 def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
@@ -174,38 +166,3 @@ def _phases(statement: Statement, period: int, most: int) -> Schedule:
     unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
     tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
     return blocked("tiles", tiling, tiling.phase(lane, unrolled), period=period)
-
-
-def _sample(statement: Statement, sample: Sample, width: int) -> Schedule:
-    """Lanes cover a block of cells whose coordinates a few channels share, or run along many contiguous channels."""
-    tiling = Tiling(statement)
-    (x, y, *_), channel, is_interleaved = sample_vars(statement, sample)
-    channels = channel.extent if channel else 1
-    if channel and is_interleaved and (channels > 12 or channels * sample.source.format.size >= LINE):
-        lane, unrolled = tiling.tile(channel, floor_power(min(channels, width // sample.format.size))), []
-        sides = {y: 16, x: 16, channel: channels}
-    else:
-        lane = tiling.tile(x, floor_power(min(x.extent if x else 1, width // max(sample.format.size, 4))))
-        groups = 1 if is_interleaved and channels <= MAX_STEP else -(-channels // UNROLL)
-        unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
-        if y and 1 < lane.extent // BLOCK_WIDTH <= y.extent:
-            unrolled.append(tiling.tile(y, lane.extent // BLOCK_WIDTH))
-        sides = {y: SAMPLE_TILE[1], x: SAMPLE_TILE[0]} | ({channel: channels} if is_interleaved and groups > 1 else {})
-    outer = [loop for var, loop in tiling.loops.items() if var not in sides]
-    inner = [tiling.loops[var]._replace(block=-(-side // tiling.loops[var].step)) for var, side in sides.items() if var]
-    return Schedule("sample", outer + inner, [tiling.phase(lane, *unrolled)])
-
-
-def _scatter(statement: Statement, sample: Sample, width: int) -> Schedule:
-    """A task owns whole planes. No tile may overlap another, so the last of a row adds zeros past the row's end."""
-    (x, *others), channel, _ = sample_vars(statement, sample)
-    lane = Var(width // sample.format.size if x else 1)
-    if x:
-        tile = Var(-(-x.extent // lane.extent))
-        (samples,), position = sample.scattered, Index(0, {tile: lane.extent, lane: 1})
-        inside = Where((Guard(term(x), x.extent),), samples, Literal(0, sample.format), sample.format)
-        statement, x = statement._replace(value=sample._replace(scattered=(inside,))).rewrite(x, position, [tile]), tile
-    tiling, planes = Tiling(statement), math.prod([var.extent for var in statement.vars if var not in (x, *others)])
-    unrolled = (tiling.unroll(channel, UNROLL),) if channel and channel.extent <= UNROLL and planes >= 64 else ()
-    loops = [loop._replace(block=loop.count) if var in (x, *others) else loop for var, loop in tiling.loops.items()]
-    return Schedule("sample", loops, [tiling.phase(lane, *unrolled)])

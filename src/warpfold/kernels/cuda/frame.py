@@ -1,7 +1,6 @@
 """The function around a GPU kernel, for the GPU and, to test it without one, for the host."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,7 @@ from warpfold.kernels.cpu import frame as host_frame
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers
 from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
-from warpfold.kernels.template import Body, Counter, Interpolation, Node, Operation, Template
+from warpfold.kernels.template import Body, Counter, Template, interpolation
 
 THREADS, WARP = 256, 32
 _GLOBAL, _SHARED = 1, 3  # LLVM's address spaces
@@ -88,19 +87,16 @@ def _emit_thread(
     group, thread = group.to(indexer.scalar_type), thread.to(indexer.scalar_type)
     evaluator = tile_evaluator(indexer, buffers, body, target, gpu=True)
     if template.thread is not None:
-        variables = _variables(indexer, buffers, first_iterations(indexer, group), thread)[0] | {
-            template.thread: thread
-        }
-        evaluator.tile(Point(variables))
+        variables, _ = _variables(indexer, buffers, first_iterations(indexer, group), thread)
+        evaluator.tile(Point({**variables, template.thread: thread}))
         return
     box = _box(template.counters)
     thread += group * THREADS
     with code.when(thread < threads):
         firsts, place = first_iterations(indexer, thread >> _log2(box)), thread & box - 1
-        if (sample := _interpolation(body.value)) and box > WARP:
-            is_steep = evaluator.sampler(
-                sample, Point(defaultdict(int, _variables(indexer, buffers, firsts, place)[0]))
-            ).is_steep
+        if (sample := interpolation(body.value)) and box > WARP:
+            variables, _ = _variables(indexer, buffers, firsts, place)
+            is_steep = evaluator.sampler(sample, Point(variables).or_zero()).is_steep
             place = where(is_steep, _upright(place, box, _box(template.counters[-1:])), place)
         variables, is_inside = _variables(indexer, buffers, firsts, place)
         with code.when(is_inside):
@@ -125,12 +121,6 @@ def _variables(
 def _box(counters: Sequence[Counter]) -> int:
     """The threads of one task."""
     return math.prod([counter.block or 1 for counter in counters if isinstance(counter.block, int)])
-
-
-def _interpolation(node: Node) -> Interpolation | None:
-    if isinstance(node, Operation):
-        return next(filter(None, map(_interpolation, node.operands)), None)
-    return node if isinstance(node, Interpolation) else None
 
 
 def _upright(place: Value, box: int, width: int) -> Value:

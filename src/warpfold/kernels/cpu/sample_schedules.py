@@ -1,0 +1,113 @@
+"""The CPU's schedules for a warp and its adjoint."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from warpfold.jit.targets import Target
+from warpfold.kernels.cpu.blocking import LINE, PAGE
+from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
+from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars
+from warpfold.kernels.template import BLOCK_WIDTH, MAX_ROW
+from warpfold.program.index import Guard, Index, Nested, Var, border, divide, term
+from warpfold.program.statement import Statement
+from warpfold.program.values import Literal, Read, Sample, Where
+
+TASK_ROWS = 64
+Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
+
+
+def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
+    """Blocks where their taps fit a patch, and rows where the taps of several channels must be gathered."""
+    found = sample_vars(statement, sample)
+    if sample.scattered:
+        return _scatter(statement, sample, found, target.vector_bytes)
+    (x, y, *_), channel, _ = found
+    across, down, *_ = sample.axes
+    is_shrunk = x and y and across.size >= 2 * x.extent and down.size >= 2 * y.extent  # or else cropped
+    has_patch = target.permutes_bytes and patch_pitch(sample) and not is_shrunk
+    in_rows = bool(x and channel and not has_patch and across.size > 1 and across.cell in sample.source.address.terms)
+    pixels = _pixels(statement, sample, found) if in_rows else None
+    return pixels or _planes(statement, sample, found, target.vector_bytes, in_rows=in_rows)
+
+
+def _planes(statement: Statement, sample: Sample, found: SampleVars, width: int, *, in_rows: bool) -> Schedule:
+    """Lanes are cells whose coordinates a few unrolled channels share."""
+    tiling, ((x, y, *_), channel, is_interleaved) = Tiling(statement), found
+    channels = channel.extent if channel else 1
+    lanes = floor_power(min(x.extent if x else 1, width // max(sample.format.size, 4)))
+    is_block = not in_rows and y and 1 < lanes // BLOCK_WIDTH <= y.extent
+    period = _period(statement.target, x, lanes) if is_block else 1
+    lane = tiling.tile(x, lanes // period * period, unit=period)
+    groups = 1 if is_interleaved and channels <= MAX_STEP else -(-channels // UNROLL)
+    unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
+    inside = {channel: channels} if is_interleaved and groups > 1 else {}
+    if in_rows:
+        return _located(tiling, tiling.phase(lane, *unrolled), {y: TASK_ROWS, **inside, x: 64}, 1)
+    if is_block:
+        unrolled.append(tiling.tile(y, lanes // BLOCK_WIDTH))
+    return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: 1024, **inside}), [tiling.phase(lane, *unrolled)])
+
+
+def _period(target: Read, x: Var | None, most: int) -> int:
+    """The cells after which the target cuts a row, as a split into patches does; 1 if no tile can hold them whole."""
+    cuts = [atom.size for atom in target.address.terms if type(atom) is Nested and atom.index.terms == {x: 1}]
+    return cuts[0] if x and cuts and cuts[0] <= most and x.extent % cuts[0] == 0 else 1
+
+
+def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule | None:
+    """Lanes run along interleaved channels, and on through the next few pixels if the target is laid out alike."""
+    (x, y, *_), channel, _ = found
+    assert x and channel
+    source, target, count, most = sample.source, statement.target, channel.extent, LINE // sample.format.size
+    if source.address.terms.get(channel) != source.format.size or any(channel in knot for knot in knots(statement)):
+        return None
+    is_alike = [target.address.terms.get(var) for var in (channel, x)] == [
+        target.format.size,
+        count * target.format.size,
+    ]
+    size = count * source.format.size
+    if not (size >= LINE or count > 12 or (is_alike and size >= 4)):
+        return None
+    tiling = Tiling(statement)
+    if is_alike and count <= most:
+        pixels = floor_power(min(most // count, x.extent, 16))
+        lane = Var(pixels * count)
+        tiling.tile(x, pixels, divide(term(lane), count))
+        tiling.replacements[tiling.unroll(channel, count)] = border(term(lane), count, "wrap")
+        phase = tiling.phase(lane)
+    else:
+        phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
+    inside: Sides = {channel: count} if channel in tiling.loops else {}
+    return _located(
+        tiling, phase, {y: TASK_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}, 1 + len(inside)
+    )
+
+
+def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:
+    inner, written = Inner(loops, "located"), [phase.statement.target]
+    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=written, horizon=1024, inner=inner)
+
+
+def _in_box(tiling: Tiling, sides: Sides) -> list[Loop]:
+    """The loops, with those of a task's box last."""
+    inside = [(tiling.loops[var], -(-side // tiling.sides.get(var, 1))) for var, side in sides.items() if var]
+    outside = [loop for var, loop in tiling.loops.items() if var not in sides]
+    return outside + [loop._replace(block=tiles) for loop, tiles in inside]
+
+
+def _scatter(statement: Statement, sample: Sample, found: SampleVars, width: int) -> Schedule:
+    """A task owns whole planes. No tile may overlap another, so the last of a row adds zeros past the row's end."""
+    (x, *others), channel, _ = found
+    lane = Var(width // sample.format.size if x else 1)
+    if x:
+        tile = Var(-(-x.extent // lane.extent))
+        (samples,), position = sample.scattered, Index(0, {tile: lane.extent, lane: 1})
+        inside = Where((Guard(term(x), x.extent),), samples, Literal(0, sample.format), sample.format)
+        statement, x = statement._replace(value=sample._replace(scattered=(inside,))).rewrite(x, position, [tile]), tile
+    tiling, planes = Tiling(statement), math.prod([var.extent for var in statement.vars if var not in (x, *others)])
+    unrolled = (tiling.unroll(channel, UNROLL),) if channel and channel.extent <= UNROLL and planes >= 64 else ()
+    loops = [loop._replace(block=loop.count) if var in (x, *others) else loop for var, loop in tiling.loops.items()]
+    return Schedule("sample", loops, [tiling.phase(lane, *unrolled)])
