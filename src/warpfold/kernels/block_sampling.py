@@ -132,7 +132,8 @@ class BlockSampler(Sampler):
             return self.interpolate(memory, node.interior, channels, weights, 2)
 
         def elsewhere() -> list[Value]:
-            gathered = partial(self.gathered, channels, positions)
+            # Shrunk, wide pixels lie a cache line or more apart, and each must be asked for.
+            gathered = partial(self.gathered, channels, positions, ahead=BLOCK_WIDTH * (patch.pitch > 2))
             if node.border != "constant":
                 return gathered()
             return code.choose(fits & self.touches(firsts, side), partial(looked_up, on_edge=True), gathered)

@@ -56,7 +56,8 @@ class Sampler:
         lanes = self.memory.every_lane(points[0])
         return self.gathered(points, [self.indexer.index(axis.position, lanes) for axis in self.node.axes])
 
-    def gathered(self, points: Sequence[Point], positions: Sequence[Value]) -> list[Value]:
+    def gathered(self, points: Sequence[Point], positions: Sequence[Value], ahead: int = 0) -> list[Value]:
+        """With `ahead`, each load also asks for the taps that many rows down."""
         node, code, taps = self.node, self.code, self.taps
         firsts, weights = self.locate(positions)
         inside = self.bound(points, [axis.cell for axis in node.axes], firsts)
@@ -69,7 +70,11 @@ class Sampler:
                 lambda: self.fills(points),
             )
 
-        interior = partial(self.interpolate, self.memory, node.interior, inside, weights, node.unrolled[0])
+        memory = self.memory
+        if ahead:
+            buffers = memory.buffers._replace(ahead={self.source.buffer: self.distance_to_row(ahead)})
+            memory = Memory(self.indexer, buffers, memory.body, gpu=False)
+        interior = partial(self.interpolate, memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
 
     def distance_to_row(self, rows: int) -> Value:

@@ -24,10 +24,8 @@ def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     found = sample_vars(statement, sample)
     if sample.scattered:
         return _scatter(statement, sample, found, target.vector_bytes)
-    (x, y, *_), channel, _ = found
-    across, down, *_ = sample.axes
-    is_shrunk = x and y and across.size >= 2 * x.extent and down.size >= 2 * y.extent  # or else cropped
-    has_patch = target.permutes_bytes and patch_pitch(sample) and not is_shrunk
+    (x, *_), channel, _ = found
+    across, has_patch = sample.axes[0], target.permutes_bytes and patch_pitch(sample)
     in_rows = bool(x and channel and not has_patch and across.size > 1 and across.cell in sample.source.address.terms)
     pixels = _pixels(statement, sample, found) if in_rows else None
     return pixels or _planes(statement, sample, found, target.vector_bytes, in_rows=in_rows)
