@@ -7,7 +7,7 @@ which the hardware's prefetchers cannot foresee.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
@@ -45,7 +45,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     near = [var for var, _ in by_stride(main_read(statement), statement.vars)]
     apart = near[:1] if transposes else [var for var in near[1:2] if var.extent >= 8 and var not in statement.vars[-2:]]
     competes = any(address.terms.get(var, 1) % 2048 == 0 for var in apart)
-    return competes or _overflows(statement, 1) or (transposes and size >= 24 << 20)
+    return competes or _overflows(statement, 0.9) or (transposes and size >= 24 << 20)
 
 
 def _overflows(statement: Statement, times: float) -> bool:
@@ -67,32 +67,37 @@ def _prefetched(statement: Statement) -> list[Read]:
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
     statement, unaligned = tiling.statement, dict(tiling.loops)
-    target, inner, prefetched = statement.target, statement.vars[-1], _prefetched(phase.statement)
+    read, target, inner = main_read(statement), statement.target, statement.vars[-1]
+    prefetched, strides = _prefetched(phase.statement), dict(by_stride(read, statement.vars))
+    is_in_order = [*strides] == [var for var in reversed(statement.vars) if var in strides]
+
+    def in_tasks(loops: Mapping[Var, Loop], box: Box) -> dict[Var, Loop]:
+        cells = {var: tiling.sides.get(var, 1) for var in reversed(statement.vars)}
+        for var, stride in strides.items():
+            cells[var] = max(cells[var], min(var.extent, -(-box.source // stride)))
+        _grow(cells, max(box.target // target.format.size, box.source * period // read.format.size * (period > 1)))
+        _fill(cells, (box.in_order if is_in_order or period > 1 else PAGE) // target.format.size)
+        return _shares(loops, cells)
+
     is_aligned = _align(tiling, target, transposes)
     if transposes:
-        _align(tiling, main_read(statement), transposes)
+        _align(tiling, read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = _has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     fills_lines = transposes or phase.lane.extent * target.format.size == LINE
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
     if not streams and _overflows(statement, 1.5):
-        loops = _in_tasks(tiling, unaligned, STAGED, period)
+        loops = in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=prefetched[:-1], inner=staged)
     if not streams and not phase.unrolled and _is_copy(statement):
-        loops = _in_tasks(tiling, tiling.loops, COPIED, period)
+        loops = in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    loops = _in_tasks(tiling, tiling.loops, box, period)
+    loops = in_tasks(tiling.loops, box)
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
-    return schedule._replace(horizon=HORIZON) if _is_in_order(statement) else schedule
-
-
-def _is_in_order(statement: Statement) -> bool:
-    """Whether the source is walked in the same order as the target."""
-    in_source = [var for var, _ in by_stride(main_read(statement), statement.vars)]
-    return in_source == [var for var in reversed(statement.vars) if var in in_source]
+    return schedule._replace(horizon=HORIZON) if is_in_order else schedule
 
 
 def _is_copy(statement: Statement) -> bool:
@@ -125,21 +130,8 @@ def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:
     return Inner(sum([var not in outside for var in loops]), "staged")
 
 
-def _in_tasks(tiling: Tiling, loops: Mapping[Var, Loop], box: Box, period: int) -> dict[Var, Loop]:
-    """The loops, each with its share of the box that one task covers."""
-    statement = tiling.statement
-    read, target, in_target = main_read(statement), statement.target, statement.vars[::-1]
-    cells = {var: tiling.sides.get(var, 1) for var in in_target}
-    if period > 1:
-        _grow(cells, in_target, box.source * period // read.format.size)
-    for var, stride in by_stride(read, statement.vars):
-        cells[var] = max(cells[var], min(var.extent, -(-box.source // stride)))
-    _grow(cells, in_target, box.target // target.format.size)
-    task_bytes = box.in_order if period > 1 or _is_in_order(statement) else PAGE
-    for var in in_target:
-        others = math.prod(cells.values()) // cells[var] * target.format.size
-        cells[var] = max(cells[var], min(var.extent, task_bytes // others))
-
+def _shares(loops: Mapping[Var, Loop], cells: Mapping[Var, int]) -> dict[Var, Loop]:
+    """The loops, each with its share of a box of these `cells`."""
     shares, nested = dict(loops), 0
     for var, loop in reversed(list(loops.items())):
         block = -(-loop.count // (max(var.extent // cells[var], 1) if var in cells else 1))
@@ -167,10 +159,14 @@ def _has_whole_lines(access: Read, along: Var) -> bool:
     return all(stride % LINE == 0 for atom, stride in access.address.terms.items() if atom is not along)
 
 
-def _grow(cells: dict[Var, int], order: Sequence[Var], wanted: int) -> None:
-    """Widen a box along the variables in `order` until they span `wanted` cells."""
-    for var in order:
+def _grow(cells: dict[Var, int], wanted: int) -> None:
+    """Widen a box, fastest variable first, until its contiguous runs have `wanted` cells."""
+    for var in cells:
         cells[var] = max(cells[var], min(var.extent, wanted))
         wanted = -(-wanted // cells[var])
-        if wanted <= 1:
-            return
+
+
+def _fill(cells: dict[Var, int], wanted: int) -> None:
+    """Likewise, until it has that many in all."""
+    for var in cells:
+        cells[var] = max(cells[var], min(var.extent, wanted * cells[var] // math.prod(cells.values())))

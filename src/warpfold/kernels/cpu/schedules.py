@@ -133,6 +133,9 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
+    is_large = is_streamed(statement, transposes=True)
+    if is_large and target.address.terms.get(along, 1) % LINE == 0:
+        rows = max(LINE // ceil_power(target.format.size), rows)  # only a whole line can stream
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
@@ -142,7 +145,7 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     sources = contiguous_group(read, along, free, 4 * lanes if is_ragged else 0)
-    wanted = 16 * rows if is_streamed(statement, transposes=True) else 4 * rows if across.extent % rows else 0
+    wanted = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
     statement, across = statement.group(
         contiguous_group(target, across, [var for var in free if var not in sources], wanted)
     )
