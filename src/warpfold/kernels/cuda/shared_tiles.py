@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import THREADS
+from warpfold.kernels.cuda.frame import THREADS, WARP
 from warpfold.kernels.schedule import SHARED, Phase, Schedule, Tiling
 from warpfold.kernels.structure import aligned_lanes, by_stride, floor_power
 from warpfold.program import index as ix
@@ -14,7 +14,7 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-MAX_CELLS, MAX_BYTES = 4096, 16384  # of a box
+MAX_CELLS, MAX_BYTES = 8192, 16384  # of a box
 MAX_LANES = 4
 WHOLE, WHOLE_IF_LARGE = 16, 63  # the longest axis that a box takes whole; each such length is its own kernel
 _SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
@@ -31,8 +31,9 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     # Rows that are not aligned end in partly written sectors, so they should be long. Bytes need longer reads.
     source_run = 128 if read.format.size == 1 else 64
     source_run //= 2 if store_lanes == 1 or read.format.size > 4 else 1
-    whole = WHOLE_IF_LARGE if statement.work() >= 4 << 20 else WHOLE
-    sides = _box(in_source, in_target, granules, source_run, min(MAX_CELLS, MAX_BYTES // target.format.size), whole)
+    is_large = statement.work() >= 4 << 20
+    most = min(MAX_CELLS if is_large and not statement.sums else MAX_CELLS // 2, MAX_BYTES // target.format.size)
+    sides = _box(in_source, in_target, granules, source_run, most, WHOLE_IF_LARGE if is_large else WHOLE)
 
     tiling = Tiling(statement)
     cells = {var: tiling.tile(var, side) for var, side in sides.items() if side > 1}
@@ -49,7 +50,10 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
         _spread(Statement((), staged, tiled.value), load_order, load_lanes, thread),
         _spread(Statement((), tiled.target, staged), store_order, store_lanes, thread),
     ]
-    return Schedule("tiles", list(tiling.loops.values()), phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
+    # Boxes that share sectors on either side run together, while the cache has those.
+    nearest = [var for order in (in_target, in_source) for var in [v for v in order if sides[v] < v.extent][:1]]
+    loops = [tiling.loops[var] for var in dict.fromkeys([*nearest, *in_target])][::-1]
+    return Schedule("tiles", loops, phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
 
 
 def _lanes(access: Read, var: Var, buffers: Sequence[Buffer]) -> int:
@@ -88,17 +92,34 @@ def _side(extent: int, wanted: int, whole: int) -> int:
 
 
 def _spread(statement: Statement, order: Sequence[Var], lanes: int, thread: Var) -> Phase:
-    """Deal a box's cells to the threads, fastest variable first, in as many unrolled rounds as that takes."""
-    shape = [var.extent for var in order]
-    shape[0] //= lanes
-    row = 1  # rounds are whole rows apart, so that a thread keeps its place in a row
-    for side in shape:
-        if row * side > THREADS:
-            break
-        row *= side
-    each = THREADS // row * row
-    lane, turn = Var(lanes), Var(-(-math.prod(shape) // each))
+    """Deal the cells along a box's fastest variables to the threads, in unrolled rounds, and unroll the others whole.
+
+    A thread divides to find its place in each round, but steps along the others for free.
+    """
+    sides = {var: var.extent // (lanes if var is order[0] else 1) for var in order}
+    choices = [list(order[:count]) for count in range(1, len(order) + 1)]
+    for some in [some for some in choices if math.prod([sides[var] for var in some]) >= WARP]:
+        choices += [[*some, var] for var in order[len(some) + 1 :]]
+
+    def instructions(dealt: Sequence[Var]) -> int:
+        """Roughly, for one thread."""
+        shape = [sides[var] for var in dealt]
+        in_row, _, rounds = _rounds(shape)
+        divisions = sum([1 + 2 * (side != floor_power(side)) for side in shape[in_row:-1]])
+        return rounds * (4 * divisions + 5 * math.prod(sides.values()) // math.prod(shape))
+
+    dealt = min(choices, key=instructions)
+    shape = [sides[var] for var in dealt]
+    _, each, rounds = _rounds(shape)
+    lane, turn = Var(lanes), Var(rounds)
     top, *coordinates = ix.unflatten(ix.term(thread) + ix.term(turn, each), shape[::-1])
-    replacements: Substitution = dict(zip(order[::-1], [ix.border(top, shape[-1], "edge"), *coordinates]))
+    replacements: Substitution = dict(zip(dealt[::-1], [ix.border(top, shape[-1], "edge"), *coordinates]))
     replacements[order[0]] = replacements[order[0]] * lanes + ix.term(lane)
-    return Phase(statement.replace(replacements, ()), lane, (turn,))
+    return Phase(statement.replace(replacements, ()), lane, (*[var for var in order[::-1] if var not in dealt], turn))
+
+
+def _rounds(shape: Sequence[int]) -> tuple[int, int, int]:
+    """The axes in a row, the cells in a round, and the rounds. They are whole rows, so a thread keeps its place."""
+    in_row = max([count for count in range(len(shape) + 1) if math.prod(shape[:count]) <= THREADS])
+    each = THREADS - THREADS % math.prod(shape[:in_row])
+    return in_row, each, -(-math.prod(shape) // each)
