@@ -107,6 +107,15 @@ def test_a_warp_of_rolled_channels_reads_nothing_past_the_last_plane(backend, rn
         assert_same(run_as_one_kernel(backend, chain, x, matrix), chain(reference, x, matrix))
 
 
+@pytest.mark.backends("numpy")
+def test_seams_that_cancel_in_a_long_run(backend):
+    def chain(ops, x):
+        return ops.roll(ops.roll(ops.pad(x, [(1 << 19, 0)], border="wrap"), 50)[: 1 << 20], 100)
+
+    x = np.arange(1 << 20, dtype="int32")
+    assert_same(run_as_one_kernel(backend, chain, x), chain(reference, x))
+
+
 def test_crop_flip_normalise_permute(backend, photos):
     def chain(ops, images, mean, std):
         y = ops.flip(images[:, 5:61, 7:91], 2).astype("float32")

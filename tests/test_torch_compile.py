@@ -147,6 +147,22 @@ def test_the_profiler_and_modes_see_the_operator_in_a_compiled_graph():
     assert [node.target for node in make_fx(graph)(x).graph.nodes].count(torch.ops.warpfold.run.default) == 1
 
 
+def test_tracing_before_dispatch_records_the_operator():
+    def rolled(x):
+        return wf.roll(x, 1)
+
+    x, other = noise(5), noise(5) + 1
+    rolled(x)  # leaves a plan, which tracing must not take
+    for function in (rolled, make_fx(rolled)(x)):
+        assert torch.equal(make_fx(function, pre_dispatch=True)(x)(other), other.roll(1))
+
+
+@pytest.mark.parametrize("other", [torch.ones(2, 2), torch.ones(4, 5, dtype=torch.uint8)])
+def test_a_graph_with_no_guards_refuses_other_tensors(other):
+    with pytest.raises(ValueError, match="roll: this call was traced for"):
+        make_fx(lambda x: wf.roll(x, 1, 1))(torch.ones(4, 5))(other)
+
+
 @on_each_device
 def test_the_operator_passes_opcheck(device):
     function, inputs = case("warp", device)

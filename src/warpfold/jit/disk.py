@@ -69,8 +69,15 @@ def _checksum(name: str, code: bytes) -> bytes:
 @cache
 def _fingerprint() -> bytes:
     digest = hashlib.sha256(f"{llvmlite.__version__} {llvmlite.binding.llvm_version_info}".encode())
-    sources = sorted(filter(Path.is_file, Path(__file__).parents[1].rglob("*.py")))
+    folders = os.walk(Path(__file__).parents[1])  # `pathlib` would take a third of a first call from this cache
+    sources = sorted(
+        [os.path.join(folder, name) for folder, _, names in folders for name in names if name.endswith(".py")]
+    )
     for path in sources:
-        digest.update(path.read_bytes())
+        with (
+            contextlib.suppress(FileNotFoundError),
+            open(path, "rb", buffering=0) as file,
+        ):  # an editor's lock is a dead link
+            digest.update(file.read())
     # In a zipped or frozen application nothing tells releases apart, so no other process's code is trusted.
     return digest.digest() if sources else os.urandom(32)

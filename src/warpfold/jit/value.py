@@ -129,7 +129,8 @@ class Value:
         return self.code.intrinsic(name, self, result=self.element) if self.lanes else self
 
     def any(self) -> Value:
-        if self.lanes <= 1 or (self.lanes <= 4 and self.code.is_for_gpu):  # whose lanes are scalars, not bits
+        # A GPU's lanes are scalars, which would have to be packed into bits first.
+        if self.lanes <= (4 if self.code.is_for_gpu else 1):
             return reduce(or_, [self[lane] for lane in range(self.lanes or 1)])
         return ~self.view(ir.IntType(self.lanes))[0].equals(0)
 

@@ -84,9 +84,8 @@ class Evaluator:
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
     def locate_row(self, first: Point, last: Point) -> Sequence[Value]:
-        """What the tiles from `first` to `last` need worked out beforehand, if anything."""
-        if (node := interpolation(self.body.value)) is None or not node.pixels:
-            return ()
+        node = interpolation(self.body.value)
+        assert node is not None
         return RowSampler(node, self.memory, self.arithmetic, self._values_in, first).locate_row(first, last)
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:

@@ -108,6 +108,12 @@ class Memory:
         """A pointer to `size` bytes."""
         return self._pointer(access.buffer, offset, 0, size, 1)
 
+    def check(self, condition: Value) -> None:
+        """In the checked mode, report a fault unless `condition` holds."""
+        if self.buffers.fault is not None:
+            with self.code.when(~condition):
+                self.code.store(self.buffers.fault, self.code.constant(I32, 1))
+
     def _load_run(self, access: Access, run: Run, point: Point, guards: Guards) -> Value:
         offset, _, literal = start = self.indexer.parts(run.start, point)
         if run.kind == "masked":
@@ -263,8 +269,7 @@ class Memory:
         span = indexer.number(indexer.template.shared_bytes if buffer == SHARED else Param(2 * buffer + 1), I64)
         distance = code.address(pointer) - code.address(base)
         is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
-        with code.when(~is_good):
-            code.store(fault, code.constant(I32, 1))
+        self.check(is_good)
         return where(is_good, pointer, code.offset(fault, 64))
 
 

@@ -28,6 +28,7 @@ class RowSampler(Sampler):
         """What the `first` tile adds to addresses; then by x, the address of each first tap and each fraction."""
         node, code = self.node, self.code
         (start, *others), (end, *_) = self._positions(first), self._positions(last)
+        self.memory.check(end - start + node.pixels <= MAX_ROW)
         kinds = [self.indexer.lane_type, *[float_type(node.format)] * len(node.axes) * (self.taps > 1)]
         sizes = [bits_in(kind) // 8 for kind in kinds]
         arrays = [code.offset(code.stack((MAX_ROW + _AT_ONCE) * size), start * -size) for size in sizes]

@@ -31,7 +31,7 @@ _POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _TABLE,
 # The pool is a row of seats, the caller's first. Words that different threads write lie in different cache lines.
 _STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
 _BUSY, _STARTED, _JOB, _POINTERS, _SHARES, _RESTS = range(3, 9)  # in the caller's seat
-_IDLE, _OFFERED, _WORKING, _ASLEEP = range(4)
+_IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 _seats = (ctypes.c_int64 * (_SEAT_WORDS * MAX_THREADS))()
 os.register_at_fork(after_in_child=lambda: ctypes.memset(_seats, 0, ctypes.sizeof(_seats)))  # workers do not fork
@@ -140,7 +140,7 @@ def _run(job: Words, pointers: Words, first: Value, last: Value) -> None:
 def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker: Value) -> None:
     code = pool.code
     pool[_JOB], pool[_POINTERS], pool[_SHARES] = job.pointer, pointers.pointer, threads
-    rests = (threads >= _MANY) & (threads * 4 <= job[_THREADS])
+    rests = (threads >= _MANY) & (threads * 4 <= job[_THREADS])  # work for four times as many fills the caches
     pool[_RESTS] = rests.to(I64, signed=False)
     with code.loop(0, threads) as number:
         _seat(pool, number)[_NEXT] = _share_start(pool, number)
@@ -154,7 +154,7 @@ def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker:
         with code.when(seat.atomic("xchg", _STATE, _OFFERED).equals(_ASLEEP)):
             code.call("PyThread_release_lock", VOID, seat[_LOCK])
     with code.when(rests):
-        _spin(code, 10 * _SPINS, lambda: _seat(pool, code.constant(I64, 1)).peek(_STATE).equals(_IDLE))
+        _spin(code, 10 * _SPINS, lambda: _seat(pool, code.constant(I64, 1)).peek(_STATE) < _OFFERED)
     _work(pool, code.constant(I64, 0))
     with code.loop(1, threads) as number:
         seat = _seat(pool, number)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack
+from torch._C import _are_functorch_transforms_active, _len_torch_dispatch_stack, _len_torch_function_stack
 from torch._C._dynamo import guards
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch._subclasses.fake_tensor import FakeTensor
@@ -45,6 +45,11 @@ def torch_dtype(dtype: DType) -> torch.dtype:
     return found
 
 
+def is_before_dispatch() -> bool:
+    """Whether a tracer records operators before the dispatcher sees them, as `make_fx(pre_dispatch=True)` does."""
+    return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+
+
 def signature(x: Array) -> Hashable:
     try:
         pointer = x.data_ptr()
@@ -59,6 +64,7 @@ def signature(x: Array) -> Hashable:
             x.requires_grad and torch.is_grad_enabled(),
             # More than -1 if forward mode, a dispatch mode or `torch.func` is listening.
             forward_ad._current_level + _len_torch_dispatch_stack() + _are_functorch_transforms_active(),
+            _len_torch_function_stack() > 0 and is_before_dispatch(),
         )
     except RuntimeError:  # no memory or no strides
         if is_functorch_wrapped_tensor(x):
@@ -89,7 +95,7 @@ class Tensors(EagerLibrary):
         shape, dtype = self.shape_and_dtype(x)
         if not torch._C._has_storage(x):
             raise TypeError("a tensor has no memory, as under is_grads_batched= or vectorize=; use torch.func.vmap")
-        if x.numel() and not x.untyped_storage().nbytes():
+        if x.numel() and not (x.untyped_storage().nbytes() and x.data_ptr()):
             raise TypeError("a tensor's memory was freed; pass one that holds its values")
         buffer = Buffer.strided(shape, [stride * dtype.itemsize for stride in x.stride()], dtype, x.data_ptr())
         pending = ("conjugate",) * x.is_conj() + ("negate",) * x.is_neg()

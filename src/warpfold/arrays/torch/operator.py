@@ -13,6 +13,7 @@ from torch._C._autograd import _profiler_enabled
 
 from warpfold.arrays.torch.gradients import Rule, is_recorded
 from warpfold.arrays.torch.memory import torch_dtype
+from warpfold.arrays.torch.running import is_traced
 from warpfold.program import text
 from warpfold.program.recipe import in_order
 from warpfold.program.warp import Matrices
@@ -49,10 +50,15 @@ def _allocate(tensors: list[Tensor], recipe: str, sizes: list[int]) -> list[Tens
     return [first.new_empty(step.shape, dtype=torch_dtype(step.dtype)) for step in loaded.outputs]
 
 
+def _is_plain(tensors: Sequence[Tensor]) -> bool:
+    if type(tensors) is not list or _has_torch_function(tensors) or any(map(_dispatch_isTensorSubclassLike, tensors)):
+        return False
+    return not (_profiler_enabled() or _is_tracing() or is_recorded(tensors) or is_traced(tensors))
+
+
 def _directly(dispatch: Callable[..., Any], tensors: Sequence[Tensor], recipe: str, sizes: Sequence[int]) -> Any:
     """Skip the dispatcher if nothing is listening there. After a kernel has emptied the caches, it takes 0.1 ms."""
-    is_watched = _has_torch_function(tensors) or _profiler_enabled() or _is_tracing() or is_recorded(tensors)
-    if is_watched or any(map(_dispatch_isTensorSubclassLike, tensors)) or any(map(Tensor._is_zerotensor, tensors)):
+    if not _is_plain(tensors) or any(type(size) is not int for size in sizes):
         return dispatch(tensors, recipe, sizes)
     return list(_rule(recipe, *sizes).launch(tensors))
 

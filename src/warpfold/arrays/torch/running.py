@@ -11,7 +11,7 @@ from torch import Tensor
 
 from warpfold.arrays import eager
 from warpfold.arrays.library import Plan
-from warpfold.arrays.torch.memory import dispatches_itself, signature
+from warpfold.arrays.torch.memory import dispatches_itself, is_before_dispatch, numpy_dtype, signature
 from warpfold.errors import blame
 from warpfold.program import text
 from warpfold.program.recipe import Recipe
@@ -39,8 +39,15 @@ class Runner:
             key = None
         if (plan := self._plans.get(key)) is None:
             with blame(self.recipe.name):
+                self._check(tensors)
                 plan = self._plans[key] = eager.plan(self.recipe, tensors, None, checks_matrices=self.checks_matrices)
         return plan(tensors, None)  # type: ignore[no-any-return]
+
+    def _check(self, tensors: Sequence[Tensor]) -> None:
+        """Nothing else guards a graph that `make_fx` traced."""
+        given = [(tuple(x.shape), numpy_dtype(x.dtype)) for x in tensors]
+        if given != (traced := [(step.shape, step.dtype) for step in self.recipe.inputs]):
+            raise ValueError(f"this call was traced for tensors of {traced}, not {given}; trace it again")
 
     @cached_property
     def _text(self) -> tuple[str, list[Any]]:
@@ -49,6 +56,6 @@ class Runner:
 
 def is_traced(tensors: Sequence[Tensor]) -> bool:
     """Whether a call must go through the dispatcher: a mode is listening there, or a tensor has no memory."""
-    if torch._C._len_torch_dispatch_stack():
+    if torch._C._len_torch_dispatch_stack() or is_before_dispatch():
         return True
     return any(x.is_meta or x._is_zerotensor() or dispatches_itself(type(x)) for x in tensors)

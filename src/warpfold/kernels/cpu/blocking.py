@@ -54,21 +54,18 @@ def _overflows(statement: Statement, times: float) -> bool:
     return target >= LARGE and source + target >= times * caches.last_level_bytes()
 
 
-def _prefetched(statement: Statement) -> list[Read]:
-    """The target, and the source unless it is read many times over and so is cached anyway."""
+def _fresh_source(statement: Statement) -> list[Read]:
+    """The source, unless it is read many times over and so is cached without being prefetched."""
     read, target = main_read(statement), statement.target
-    is_fresh = (
-        2 * (read.address.hi - read.address.lo) * target.format.size
-        >= (target.address.hi - target.address.lo) * read.format.size
-    )
-    return [read, target] if is_fresh and read is not target else [target]
+    cells, written = [(each.address.hi - each.address.lo) / each.format.size for each in (read, target)]
+    return [read] if 2 * cells >= written and read is not target else []
 
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
     statement, unaligned = tiling.statement, dict(tiling.loops)
     read, target, inner = main_read(statement), statement.target, statement.vars[-1]
-    prefetched, strides = _prefetched(phase.statement), dict(by_stride(read, statement.vars))
+    sources, strides = _fresh_source(phase.statement), dict(by_stride(read, statement.vars))
     is_in_order = [*strides] == [var for var in reversed(statement.vars) if var in strides]
 
     def in_tasks(loops: Mapping[Var, Loop], box: Box) -> dict[Var, Loop]:
@@ -90,13 +87,15 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and _overflows(statement, 1.5):
         loops = in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
-            return Schedule(name, list(loops.values()), [phase], prefetched=prefetched[:-1], inner=staged)
+            return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
     if not streams and not phase.unrolled and _is_copy(statement):
         loops = in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops = in_tasks(tiling.loops, box)
-    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
+    schedule = Schedule(
+        name, list(loops.values()), [phase], prefetched=[*sources, phase.statement.target], streams=streams
+    )
     return schedule._replace(horizon=HORIZON) if is_in_order else schedule
 
 
@@ -107,7 +106,8 @@ def _is_copy(statement: Statement) -> bool:
     if type(read) is not Read or inner.extent * size < PAGE or statement.work() < 1 << 20:
         return False
     seams = [atom for atom in statement.expressions()[1] if inner in atom.vars]
-    has_few_seams = all(atom.mode == "wrap" and atom.size * size >= 8 * COPIED.target for atom in seams)
+    # A seam is noticed by the jump between a run's ends, and those of two wraps could cancel.
+    has_few_seams = len(seams) <= 1 and all(a.mode == "wrap" and a.size * size >= 8 * COPIED.target for a in seams)
     return has_few_seams and slope(read.address, inner) == target.address.terms.get(inner) == size
 
 

@@ -46,6 +46,9 @@ class _Task:
         self.firsts, (self.body,) = first_iterations(indexer, task), self.template.bodies
 
     def emit(self) -> None:
+        if not self.template.inner_loops and not self.template.stretch:
+            self.tiles({})
+            return
         with self.loops({}, len(self.firsts) - self.template.inner_loops) as outer:
             first, last = dict(outer), dict(outer)
             for k in range(len(outer), len(self.firsts)):

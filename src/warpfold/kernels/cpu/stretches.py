@@ -19,6 +19,7 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
     size = end - start + stretch.target.size
     target = memory.span(stretch.target, start, size)
     if (source := stretch.source) is None:
+        memory.check(size <= STAGE_BYTES)
         _streamed(target, size, lambda stage: compute(memory.code.offset(stage, -start)))
         return
     low, high = (memory.indexer.index(source.address, point) for point in (first, last))
