@@ -133,6 +133,8 @@ class Accesses:
     def _near(self, read: Read) -> dict[Var, int]:
         """The unrolled variables that move `read` by a few items, each with its bytes a step."""
         terms, most = read.address.terms, SMALL * read.format.size
+        if read.format.size == 3:  # whose neighbours would straddle the halves of a word
+            return {}
         return {var: terms[var] for var in self.parameters.static if 0 < abs(terms.get(var, 0)) <= most}
 
     def _room(self, read: Read, inner: Sequence[Var], overrun: int) -> tuple[t.Test, ...]:

@@ -51,7 +51,7 @@ class BlockSampler(Sampler):
     def _by_blocks(self, points: Sequence[Point], origin: Sequence[Value]) -> list[Value]:
         node, code, indexer, lanes = self.node, self.code, self.indexer, self.lanes
         assert node.rows is not None
-        blocks, size = lanes // BLOCK_WIDTH, node.format.size
+        blocks, size = lanes // BLOCK_WIDTH, ceil_power(node.format.size)
         channels = [point for point in points if point.values[node.rows] == 0]
         results = [code.stack(blocks * lanes * size) for _ in channels]
         corners = [fixed_point([*row[:-1], row[-1] + (self._least(row) + self.bias)], origin) for row in self.matrix]
@@ -170,7 +170,7 @@ class _PatchMemory(Memory):
         else:  # a lookup reaches four of these rows, and every lane needs one even and one odd
             even, odd = self._words(rows[::2], x + column, y + 1 >> 1), self._words(rows[1::2], x + column, y >> 1)
             word = where((y & 1).equals(0), *(even, odd)[:: -1 if row else 1])
-        return (word >> 8 * byte).to(integer(access.size))
+        return (word >> 8 * byte).to(integer(ceil_power(access.size)))
 
     def _words(self, rows: Sequence[Value], x: Value, y: Value) -> Value:
         """For each lane, the four bytes that start at its pixel."""

@@ -16,6 +16,7 @@ from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.row_sampling import RowSampler
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.scattering import Scatterer
+from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import (
     Access,
     Bits,
@@ -64,7 +65,7 @@ class Evaluator:
             return [self.indexer.index(node, self.memory.every_lane(point)).to(I32) for point in points]
         if isinstance(node, Bits):
             words = pack([self.indexer.number(slot, I64) for slot in node.slots])
-            return [words.view(integer(8 * len(node.slots)))[0].to(integer(node.size))] * len(points)
+            return [words.view(integer(8 * len(node.slots)))[0].to(integer(ceil_power(node.size)))] * len(points)
         if isinstance(node, Operation):
             operands = [self.values(operand, points, guards) for operand in node.operands]
             if node.name == "blend":

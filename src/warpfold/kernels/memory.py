@@ -126,7 +126,7 @@ class Memory:
         if run.kind == "shifted":
             return self._load_shifted(access, start.total(), run.items * access.size // 4)
         if not run.step:
-            return self.read(access, offset, literal, integer(access.size), run.align)
+            return _padded(self.read(access, offset, literal, integer(access.size), run.align))
         first = sum(items * point.unrolled(name) for name, items in run.phase)
         first -= min(run.step, 0) * (self.body.lanes - 1)
         wanted = [first + lane * run.step for lane in range(self.body.lanes)]
@@ -160,9 +160,9 @@ class Memory:
             offset, _, literal = address = self.indexer.parts(access.address, here)
             if guards:
                 offset, literal = where(self.indexer.holds(guards, here), address.total(), 0), 0
-            return self.read(access, offset, literal, integer(access.size), access.align)
+            return _padded(self.read(access, offset, literal, integer(access.size), access.align))
 
-        return self._by_lane(item, access.size, unrolled)
+        return self._by_lane(item, ceil_power(access.size), unrolled)
 
     def _by_lane(self, item: Callable[[Value | int], Value], size: int, unrolled: bool) -> Value:
         code, lanes = self.code, self.body.lanes
@@ -175,6 +175,9 @@ class Memory:
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
+        if access.size != ceil_power(access.size):
+            common, literal, starts = self.places(access, point, guards, 0)
+            return pack([_padded(self.read(access, common, literal, integer(access.word), 1, at)) for at in starts])
         literal = self.indexer.parts(access.address, point).literal
         within = literal % access.word if access.word > access.size else 0
         common, literal, starts = self.places(access, point, guards, within)
@@ -271,6 +274,10 @@ class Memory:
         is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
         self.check(is_good)
         return where(is_good, pointer, code.offset(fault, 64))
+
+
+def _padded(item: Value) -> Value:
+    return item.to(integer(ceil_power(bits_in(item.element) // 8)), signed=False)
 
 
 def _bytes_in(kind: Type) -> int:

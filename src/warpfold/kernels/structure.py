@@ -10,7 +10,7 @@ from warpfold.program.dtypes import Format
 from warpfold.program.index import ZERO, Guard, Index, Nested, Var, separate, term
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
-from warpfold.program.values import Literal, Read, Sample, Where
+from warpfold.program.values import Literal, Read, Sample, Value, Where
 
 MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a load a lane
 UNROLL = 4  # vectors in one iteration on a CPU, where they share index work
@@ -41,22 +41,32 @@ def patch_pitch(sample: Sample) -> int:
 
 
 def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:
-    """A move, maybe with a constant border, of pixels of one of these `sizes` in bytes as one of single items."""
-    _, target, value = statement
-    guards, read, fill = value[:3] if type(value) is Where else ((), value, Literal(0, target.format))
-    if type(read) is not Read or type(fill) is not Literal or not statement.vars:
+    """A statement that only picks whole pixels, of one of these `sizes` in bytes, as one that picks single items."""
+    if not statement.vars:
         return statement
-    *outer, inner = statement.vars
-    size = inner.extent * read.format.size
-    is_packed = all(each.address.terms.get(inner) == read.format.size for each in (read, target))
-    if size not in sizes or not is_packed:
+    (*outer, inner), target, value = statement
+    size = target.format.size
+    item = Format("opaque", inner.extent * size)
+    if item.size not in sizes or any(inner in atom.vars for atom in statement.expressions()[1]):
         return statement
-    if any(inner in atom.vars for atom in statement.expressions()[1]) or any(inner in at.vars for at, _ in guards):
-        return statement
-    item = Format("opaque", size)
-    fill = Literal(sum([fill.bits << shift for shift in range(0, 8 * size, 8 * read.format.size)]), item)
-    value = values.where(guards, read._replace(format=item), fill)
-    return Statement((), target._replace(format=item), value).replace({inner: ZERO}, outer)
+
+    def widen(value: Value) -> Value | None:
+        if type(value) is Read and value.address.terms.get(inner) == size:
+            return value._replace(format=item)
+        if type(value) is Literal:
+            return Literal(sum([value.bits << shift for shift in range(0, 8 * item.size, 8 * size)]), item)
+        if type(value) is Where and not any(inner in position.vars for position, _ in value.guards):
+            chosen, other = widen(value.value), widen(value.other)
+            return chosen and other and Where(value.guards, chosen, other, item)
+        if type(value) is Sample and value.interpolation == "nearest" and not value.scattered:
+            interior, anywhere, fill = map(widen, (value.interior, value.anywhere, value.fill))
+            places = [*values.indices(value.matrix), *[axis.position for axis in value.axes]]
+            if interior and anywhere and type(fill) is Literal and not any(inner in place.vars for place in places):
+                return value._replace(interior=interior, anywhere=anywhere, fill=fill, format=item)
+        return None
+
+    pixels = target.address.terms.get(inner) == size and widen(value)
+    return Statement((), target._replace(format=item), pixels).replace({inner: ZERO}, outer) if pixels else statement
 
 
 def widest_item(statement: Statement) -> int:

@@ -9,19 +9,21 @@ from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.blocking import LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
-from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars
+from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars, widened
 from warpfold.kernels.template import BLOCK_WIDTH, MAX_ROW
 from warpfold.program.index import Guard, Index, Nested, Var, border, divide, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
 
-TASK_ROWS = 64
+BLOCK_TASK = 64, 256  # rows and columns; larger tasks left some of 16 threads idle
+LOCATED_ROWS = 16
 Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 
 
 def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     """Blocks where their taps fit a patch, and rows where the taps of several channels must be gathered."""
-    found = sample_vars(statement, sample)
+    statement = widened(statement, (2, 3, 4))
+    found = sample_vars(statement, sample := statement.sample or sample)
     if sample.scattered:
         return _scatter(statement, sample, found, target.vector_bytes)
     (x, *_), channel, _ = found
@@ -43,10 +45,10 @@ def _planes(statement: Statement, sample: Sample, found: SampleVars, width: int,
     unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
     inside = {channel: channels} if is_interleaved and groups > 1 else {}
     if in_rows:
-        return _located(tiling, tiling.phase(lane, *unrolled), {y: TASK_ROWS, **inside, x: 64}, 1)
+        return _located(tiling, tiling.phase(lane, *unrolled), {y: LOCATED_ROWS, **inside, x: 64}, 1)
     if is_block:
         unrolled.append(tiling.tile(y, lanes // BLOCK_WIDTH))
-    return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: 1024, **inside}), [tiling.phase(lane, *unrolled)])
+    return Schedule("sample", _in_box(tiling, dict(zip((y, x), BLOCK_TASK)) | inside), [tiling.phase(lane, *unrolled)])
 
 
 def _period(target: Read, x: Var | None, most: int) -> int:
@@ -67,7 +69,7 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
         count * target.format.size,
     ]
     size = count * source.format.size
-    if not (size >= LINE or count > 12 or (is_alike and size >= 4)):
+    if sample.format.size == 3 or not (size >= LINE or count > 12 or (is_alike and size >= 4)):
         return None
     tiling = Tiling(statement)
     if is_alike and count <= most:
@@ -80,7 +82,7 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
         phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
     inside: Sides = {channel: count} if channel in tiling.loops else {}
     return _located(
-        tiling, phase, {y: TASK_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}, 1 + len(inside)
+        tiling, phase, {y: LOCATED_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}, 1 + len(inside)
     )
 
 
