@@ -52,14 +52,14 @@ def is_before_dispatch() -> bool:
 
 def signature(x: Array) -> Hashable:
     try:
-        pointer = x.data_ptr()
+        pointer, dtype = x.data_ptr(), x.dtype
         return (
             x.shape,
             x.stride(),
-            x.dtype,
-            x.device,
+            dtype,
+            x.is_cpu or x.device,
             pointer % MAX_ALIGNMENT if pointer else None,
-            x.is_conj(),
+            dtype.is_complex and x.is_conj(),
             x.is_neg(),
             x.requires_grad and torch.is_grad_enabled(),
             # More than -1 if forward mode, a dispatch mode or `torch.func` is listening.

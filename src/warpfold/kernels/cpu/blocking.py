@@ -84,7 +84,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     fills_lines = transposes or phase.lane.extent * target.format.size == LINE
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
-    if not streams and _overflows(statement, 1.5):
+    if not (streams and is_long) and _overflows(statement, 1.5):  # even rows stream only if the array starts on a line
         loops = in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
