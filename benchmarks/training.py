@@ -27,7 +27,10 @@ def train(x, core, constants_too=False, **options):
 
 
 def compiled(x, core, calls=1, **options):
-    """Calls inside torch.compile, each on the result of the last, against the same calls outside it."""
+    """Calls inside torch.compile, each on the result of the last, against the same calls outside it.
+
+    The second peer also calls a compiled function that does nothing, to show what PyTorch's own entry costs.
+    """
     workload = core(x, **options)
     once = _forward(workload)
 
@@ -37,7 +40,11 @@ def compiled(x, core, calls=1, **options):
         return x
 
     torch.compiler.reset()  # workloads share code objects, and after eight variants of one it would run eagerly
-    peers = {"not compiled": Peer("PyTorch", lambda lib, *tensors: forward(*tensors))}
+    enter = torch.compile(lambda x: x.new_empty(0), fullgraph=True, dynamic=False)
+    peers = {
+        "not compiled": Peer("PyTorch", lambda lib, *tensors: forward(*tensors)),
+        "after an empty graph": Peer("PyTorch", lambda lib, *tensors: (enter(tensors[0]), forward(*tensors))[1]),
+    }
     return _in_model(workload, torch.compile(forward, fullgraph=True, dynamic=False), peers, passes=calls)
 
 
