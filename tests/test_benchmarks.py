@@ -59,7 +59,8 @@ def test_peers_agree_with_warpfold(case):
 )
 def test_workloads_in_a_model_agree_with_their_peer(case, nbytes):
     result = measure("case", case, EAGER)
-    assert (result.problems, list(result.ours), len(result.peers), result.nbytes) == ({}, ["PyTorch"], 1, nbytes)
+    assert (result.problems, list(result.ours), result.nbytes) == ({}, ["PyTorch"], nbytes)
+    assert len(result.peers) == 1 + (case.factory is training.compiled)
 
 
 def sabotaged(x, **changes):

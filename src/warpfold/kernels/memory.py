@@ -92,7 +92,7 @@ class Memory:
         common, offsets, literal = address = self.indexer.parts(access.address, point)
         if guards or offsets is None:
             common, offsets, literal = self.indexer.number(0), address.total().splat(terms.lanes), 0
-        for lane, (offset, term) in enumerate(zip(self._apart(offsets), self._apart(terms))):
+        for lane, (offset, term) in enumerate(zip(self.apart(offsets), self.apart(terms))):
             with code.when(self.indexer.holds(guards, point)[lane]) if guards else nullcontext():
                 align = access.size if self.gpu else 1
                 pointer = self._pointer(access.buffer, common, literal, access.size, align, offset)
@@ -195,21 +195,25 @@ class Memory:
         lanes = self.body.lanes
         common, offsets, literal = address = self.indexer.parts(access.address, point)
         if offsets is not None and not guards:
-            return common, literal - skipped, self._apart(offsets)
+            return common, literal - skipped, self.apart(offsets)
         first = address._replace(literal=literal - skipped).total().splat(lanes)
-        return self.indexer.number(0), 0, self._apart(where(self.indexer.holds(guards, point), first, 0).splat(lanes))
+        return self.indexer.number(0), 0, self.apart(where(self.indexer.holds(guards, point), first, 0).splat(lanes))
 
-    def _apart(self, whole: Value) -> list[Value]:
+    def apart(self, whole: Value) -> list[Value]:
         """A vector's lanes as scalars. On a CPU a trip through the stack is cheaper than extracting each."""
         code, size = self.code, bits_in(whole.element) // 8
 
         def through_stack() -> list[Value]:
-            slot = code.stack(whole.lanes * size)
-            code.store(slot, whole, 64)
-            slot = code.opaque(slot)
+            slot = self.spilled(whole)
             return [code.load(code.offset(slot, k * size), whole.element, size) for k in range(whole.lanes)]
 
         return [whole[k] for k in range(whole.lanes)] if self.gpu else code.once(("apart", whole), through_stack)
+
+    def spilled(self, whole: Value) -> Value:
+        """A pointer to a copy on the stack, which LLVM will really load from."""
+        slot = self.code.stack(_bytes_in(whole.ir.type))
+        self.code.store(slot, whole, 64)
+        return self.code.opaque(slot)
 
     def read(
         self, access: Access, offset: Value, literal: int, kind: Type, align: int, more: Value | None = None

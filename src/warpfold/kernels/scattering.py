@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
 
-from warpfold.jit.value import Value, where
+from warpfold.jit.shuffles import concatenate, interleave
+from warpfold.jit.value import Value, vector, where
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.numbers import float_type
 from warpfold.kernels.sampling import Sampler, Weights, weight_of
 from warpfold.kernels.template import Access, Node, Select, Test
 from warpfold.program.values import REACH
+
+_PREFETCH_ROWS = 8
+Term = tuple[Point, Value]  # where the lanes add, and what
 
 
 class Scatterer(Sampler):
@@ -20,18 +26,19 @@ class Scatterer(Sampler):
         parts = [[bits.view(kind) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered]
         operands = list(zip(*parts))
 
-        def into(source: Node, names: Sequence[int], shift: int, unrolled: int) -> Callable[[], None]:
+        def into(source: Node, names: Sequence[int], shift: int, unrolled: int) -> None:
             at = self.bound(points, names, [first + shift for first in firsts])
-            return lambda: self._taps(source, at, weights, unrolled, self.code.constant(kind, 1.0), operands)
+            self._add(source, self._terms(source, at, weights, unrolled, self.code.constant(kind, 1.0), operands))
+
+        def elsewhere() -> None:
+            with self.code.when(self.touches(firsts, self.taps).any()) if node.border == "constant" else nullcontext():
+                into(node.anywhere, [axis.far for axis in node.axes], REACH, 0)
 
         with self.code.when(self.is_valid):
-            self.code.branch(
-                self.lies_inside(firsts, self.taps).all(),
-                into(node.interior, [axis.cell for axis in node.axes], 0, node.unrolled[0]),
-                into(node.anywhere, [axis.far for axis in node.axes], REACH, 0),
-            )
+            interior = partial(into, node.interior, [axis.cell for axis in node.axes], 0, node.unrolled[0])
+            self.code.branch(self.lies_inside(firsts, self.taps).all(), interior, elsewhere)
 
-    def _taps(
+    def _terms(
         self,
         source: Node,
         points: Sequence[Point],
@@ -39,33 +46,53 @@ class Scatterer(Sampler):
         unrolled: int,
         weight: Value,
         operands: Sequence[Sequence[Value]],
-    ) -> None:
-        """Go through the taps of each axis that has `weights`. `weight` is the product for the other axes."""
+    ) -> list[Term]:
+        """For the taps of each axis that has `weights`; those of a loop are added in it. `weight` is the others'."""
         if not weights:
-            for point, (value, *grids) in zip(points, operands):
-                self._add(source, point, _on_grid(where(weight.equals(0), 0, weight * value), grids))
-            return
+            terms = [_on_grid(where(weight.equals(0), 0, weight * value), grids) for value, *grids in operands]
+            return [(point, term.splat(self.lanes)) for point, term in zip(points, terms)]
         *inner, own = weights
 
-        def visit(tap: Value | int) -> None:
+        def visit(tap: Value | int) -> list[Term]:
             at = [point.bind(self.node.axes[len(inner)].tap, tap) for point in points]
             product = weight * weight_of(own, tap).to(weight.element) if self.taps > 1 else weight
-            self._taps(source, at, inner, unrolled, product, operands)
+            return self._terms(source, at, inner, unrolled, product, operands)
 
         if len(inner) < unrolled:
-            for tap in range(self.taps):
-                visit(tap)
-        else:
-            with self.code.loop(0, self.indexer.number(self.taps)) as counter:
-                visit(counter)
+            return [term for tap in range(self.taps) for term in visit(tap)]
+        with self.code.loop(0, self.indexer.number(self.taps)) as counter:
+            self._add(source, visit(counter))
+        return []
 
-    def _add(self, source: Node, point: Point, terms: Value) -> None:
+    def _add(self, source: Node, terms: Sequence[Term]) -> None:
         guards: list[Test] = []
         while isinstance(source, Select):
             guards += source.tests
             source = source.value
         assert isinstance(source, Access)
-        self.memory.add(source, point, terms.splat(self.lanes), guards)
+        if self.memory.gpu or guards:
+            for point, term in terms:
+                self.memory.add(source, point, term, guards)
+        elif terms:
+            self._add_in_runs(source, terms)
+
+    def _add_in_runs(self, source: Access, terms: Sequence[Term]) -> None:
+        """Add each lane's neighbouring terms at once. Lanes take turns four apart, since neighbours share cells."""
+        code, memory = self.code, self.memory
+        runs: dict[tuple[Value, Value | None, int], list[Value]] = {}  # by the address after each
+        addresses = [self.indexer.parts(source.address, memory.every_lane(point)) for point, _ in terms]
+        for (common, offsets, literal), (_, term) in sorted(zip(addresses, terms), key=lambda pair: pair[0].literal):
+            runs[common, offsets, literal + source.size] = [*runs.pop((common, offsets, literal), ()), term]
+        staged = {end: memory.spilled(concatenate(interleave(run))) for end, run in runs.items()}
+        for lane in sorted(range(self.lanes), key=lambda lane: lane % 4):
+            for (common, offsets, end), run in runs.items():
+                kind, size = vector(run[0].element, len(run)), len(run) * source.size
+                own = common if offsets is None else common + memory.apart(offsets)[lane]
+                pointer = memory.span(source, own + (end - size), size)
+                if lane % 2 == 0:
+                    code.prefetch(code.offset(pointer, self.distance_to_row(_PREFETCH_ROWS)))
+                term = code.load(code.offset(staged[common, offsets, end], lane * size), kind)
+                code.store(pointer, code.load(pointer, kind) + term)
 
 
 def _on_grid(term: Value, grids: Sequence[Value]) -> Value:

@@ -32,7 +32,7 @@ class Box(NamedTuple):
     in_order: int = 16384  # in all, if each side is a single stream; else a page
 
 
-ROWS, TILES, STREAMED_TILES = Box(2048, 512), Box(512, 256), Box(1024, 128)
+ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
@@ -42,10 +42,9 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     if (size := address.hi - address.lo) < LARGE:
         return False
     # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
-    near = [var for var, _ in by_stride(main_read(statement), statement.vars)]
-    apart = near[:1] if transposes else [var for var in near[1:2] if var.extent >= 8 and var not in statement.vars[-2:]]
-    competes = any(address.terms.get(var, 1) % 2048 == 0 for var in apart)
-    return competes or _overflows(statement, 0.9) or (transposes and size >= 24 << 20)
+    along = by_stride(main_read(statement), statement.vars)[:1]
+    competes = any(address.terms.get(var, 1) % 2048 == 0 for var, _ in along)
+    return _overflows(statement, 0.9) or (transposes and (competes or size >= 24 << 20))
 
 
 def _overflows(statement: Statement, times: float) -> bool:
