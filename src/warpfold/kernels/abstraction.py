@@ -45,9 +45,8 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     accesses = Accesses(parameters, used, schedule.loops, target)
 
     inner_loops, treatment = schedule.inner or (0, None)
-    bodies = tuple(
-        [_Body(phase, accesses, target, is_located=treatment == "located").template() for phase in schedule.phases]
-    )
+    is_located = treatment == "located"
+    bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in schedule.phases])
     counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
     prefetched = tuple(map(accesses.first, schedule.prefetched))
     horizon = parameters.number(schedule.horizon) if prefetched else None
@@ -179,10 +178,8 @@ class _Body:
         # The rare path loops over its taps, unless they are few and cheap or must be loaded together.
         taps = [axis.tap for axis in axes]
         few = math.prod([tap.extent for tap in taps]) <= 8
-        unrolled = (
-            len(axes) if few else 1,
-            len(axes) if few and (self.gpu or not self.gathered or self.pixels == 1) else 0,
-        )
+        is_cheap = self.gpu or not self.gathered or self.pixels == 1
+        unrolled = len(axes) if few else 1, len(axes) if few and is_cheap else 0
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)
         parameters.static.update(taps[: unrolled[0]])

@@ -115,9 +115,8 @@ class BlockSampler(Sampler):
         room = where(reduce(and_, spreads, self.is_valid), self.indexer.number(patch.room), 0)
         starts, side = [self.address(point, firsts) for point in channels], PATCH_SIDE + self.taps // 4 * 2
         is_ordered = all(name >= 0 for name, _ in self.source.address.terms)  # as rolled channels would not be
-        fits = reduce(
-            and_, [start.total().below(room) for start in ([starts[0], starts[-1]] if is_ordered else starts)]
-        )
+        extremes = (starts[0], starts[-1]) if is_ordered else starts
+        fits = reduce(and_, [start.total().below(room) for start in extremes])
 
         def looked_up(*, on_edge: bool) -> list[Value]:
             # Lanes are measured from the patch's corner, for which 32 bits are plenty.
@@ -138,9 +137,8 @@ class BlockSampler(Sampler):
                 return gathered()
             return code.choose(fits & self.touches(firsts, side), partial(looked_up, on_edge=True), gathered)
 
-        return code.choose(
-            fits & self.lies_inside(firsts, side), partial(looked_up, on_edge=False), elsewhere, likely=True
-        )
+        is_interior = fits & self.lies_inside(firsts, side)
+        return code.choose(is_interior, partial(looked_up, on_edge=False), elsewhere, likely=True)
 
 
 class _PatchMemory(Memory):

@@ -102,9 +102,8 @@ class _Pixels(Memory):
         super().__init__(given.indexer, given.buffers, given.body._replace(lanes=len(self.meant)), gpu=False)
 
     def every_lane(self, point: Point) -> Point:
-        return point.bind(
-            self.body.lane, self.code.constant(vector(self.indexer.lane_type, len(self.meant)), self.meant)
-        )
+        lanes = self.code.constant(vector(self.indexer.lane_type, len(self.meant)), self.meant)
+        return point.bind(self.body.lane, lanes)
 
     def load(self, access: Access, point: Point, guards: Guards) -> Value:
         if access.word:
@@ -126,9 +125,8 @@ class _Pixels(Memory):
             tap = self.sampler.node.axes[0].tap
             point, first = point.bind(tap, 0), point.unrolled(tap) * self.channels
         common, literal, starts = self.places(access, point, guards, 0)
-        words = [
-            self._word(access, common, literal, start) for start in starts[:: len(starts) // self.sampler.node.pixels]
-        ]
+        starts = starts if self.located else starts[:: self.slots]
+        words = [self._word(access, common, literal, start) for start in starts]
         whole = concatenate(words)
         return whole.pick([k + first + c for k in range(0, whole.lanes, words[0].lanes) for c in self.within])
 

@@ -33,11 +33,8 @@ def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
 def patch_pitch(sample: Sample) -> int:
     """The bytes between the source's columns, if a square of it can be held in registers; else 0."""
     pitch, stride, *deeper = [sample.source.address.terms.get(axis.cell, 0) for axis in sample.axes]
-    return (
-        pitch
-        if not deeper and sample.source.format.size <= pitch <= 4 and stride > 0 and sample.format.size <= 4
-        else 0
-    )
+    is_narrow = sample.source.format.size <= pitch <= 4 and sample.format.size <= 4
+    return pitch if is_narrow and stride > 0 and not deeper else 0
 
 
 def widened(statement: Statement, sizes: Container[int] = (2, 4, 8, 16)) -> Statement:

@@ -1,4 +1,4 @@
-"""How a CPU kernel meets the caches: the box of iterations in a task, and what is prefetched, aligned or streamed.
+"""How a CPU kernel meets the caches: what is prefetched, aligned, streamed or copied.
 
 Tasks are small, and each prefetches the next one's memory as it goes. That hides the latency of strided access,
 which the hardware's prefetchers cannot foresee.
@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
 
+from warpfold.kernels.cpu.boxes import LINE, PAGE, Box, Walk
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
@@ -17,21 +17,9 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 from warpfold.runtime import caches
 
-LINE, PAGE = 64, 4096
 LARGE = 4 << 20  # bytes of a result, below which it is never streamed
-MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is a single stream; lines asked for 16 KB ahead made cached copies a third slower
-
-
-class Box(NamedTuple):
-    """The bytes that a task should cover at least."""
-
-    source: int  # contiguous there
-    target: int
-    in_order: int = 16384  # in all, if each side is a single stream; else a page
-
-
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
@@ -61,41 +49,28 @@ def _fresh_source(statement: Statement) -> list[Read]:
 
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
-    """`period` is how many cells of the target's rows each item of the source's rows accounts for, if several."""
-    statement, unaligned = tiling.statement, dict(tiling.loops)
-    read, target, inner = main_read(statement), statement.target, statement.vars[-1]
-    sources, strides = _fresh_source(phase.statement), dict(by_stride(read, statement.vars))
-    is_in_order = [*strides] == [var for var in reversed(statement.vars) if var in strides]
-
-    def in_tasks(loops: Mapping[Var, Loop], box: Box) -> dict[Var, Loop]:
-        cells = {var: tiling.sides.get(var, 1) for var in reversed(statement.vars)}
-        for var, stride in strides.items():
-            cells[var] = max(cells[var], min(var.extent, -(-box.source // stride)))
-        _grow(cells, max(box.target // target.format.size, box.source * period // read.format.size * (period > 1)))
-        _fill(cells, (box.in_order if is_in_order or period > 1 else PAGE) // target.format.size)
-        return _shares(loops, cells)
-
+    """The schedule that runs a tiling's `phase`. For `period`, see `Walk`."""
+    statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
+    target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement)
     is_aligned = _align(tiling, target, transposes)
     if transposes:
-        _align(tiling, read, transposes)
+        _align(tiling, walk.read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = _has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     fills_lines = transposes or phase.lane.extent * target.format.size == LINE
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
     if not (streams and is_long) and _overflows(statement, 1.5):  # even rows stream only if the array starts on a line
-        loops = in_tasks(unaligned, STAGED)
+        loops = walk.in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
-    if not streams and not phase.unrolled and _is_copy(statement):
-        loops = in_tasks(tiling.loops, COPIED)
+    if not streams and not phase.unrolled and type(phase.statement.value) is Read and _is_copy(statement):
+        loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    loops = in_tasks(tiling.loops, box)
-    schedule = Schedule(
-        name, list(loops.values()), [phase], prefetched=[*sources, phase.statement.target], streams=streams
-    )
-    return schedule._replace(horizon=HORIZON) if is_in_order else schedule
+    loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
+    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
+    return schedule._replace(horizon=HORIZON) if walk.is_in_order else schedule
 
 
 def _is_copy(statement: Statement) -> bool:
@@ -129,17 +104,6 @@ def _staged(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:
     return Inner(sum([var not in outside for var in loops]), "staged")
 
 
-def _shares(loops: Mapping[Var, Loop], cells: Mapping[Var, int]) -> dict[Var, Loop]:
-    """The loops, each with its share of a box of these `cells`."""
-    shares, nested = dict(loops), 0
-    for var, loop in reversed(list(loops.items())):
-        block = -(-loop.count // (max(var.extent // cells[var], 1) if var in cells else 1))
-        is_nested = nested < MAX_NEST and (block > 1 or len(loops) <= MAX_NEST)
-        shares[var] = loop._replace(block=block if is_nested else 0)
-        nested += is_nested
-    return shares
-
-
 def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
     """Start the tiles along a row of `access` on cache lines, if there are enough of them to repay the extra one."""
     terms, size = access.address.terms, access.format.size
@@ -156,16 +120,3 @@ def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
 def _has_whole_lines(access: Read, along: Var) -> bool:
     """Whether all rows start at the same place in a cache line."""
     return all(stride % LINE == 0 for atom, stride in access.address.terms.items() if atom is not along)
-
-
-def _grow(cells: dict[Var, int], wanted: int) -> None:
-    """Widen a box, fastest variable first, until its contiguous runs have `wanted` cells."""
-    for var in cells:
-        cells[var] = max(cells[var], min(var.extent, wanted))
-        wanted = -(-wanted // cells[var])
-
-
-def _fill(cells: dict[Var, int], wanted: int) -> None:
-    """Likewise, until it has that many in all."""
-    for var in cells:
-        cells[var] = max(cells[var], min(var.extent, wanted * cells[var] // math.prod(cells.values())))

@@ -91,12 +91,9 @@ def _ahead(indexer: Indexer, task: Value) -> dict[int, Value]:
     if (horizon := indexer.template.horizon) is None:
         return {}
     here, there = _task_start(indexer, task), _task_start(indexer, task + 1)
-    return {
-        each.buffer: minimum(
-            indexer.index(each.address, there) - indexer.index(each.address, here), indexer.number(horizon)
-        )
-        for each in indexer.template.prefetched
-    }
+    addresses = {each.buffer: each.address for each in indexer.template.prefetched}
+    steps = {k: indexer.index(address, there) - indexer.index(address, here) for k, address in addresses.items()}
+    return {k: minimum(step, indexer.number(horizon)) for k, step in steps.items()}
 
 
 def _task_start(indexer: Indexer, task: Value) -> Point:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from warpfold.jit.targets import Target
-from warpfold.kernels.cpu.blocking import LINE, PAGE
+from warpfold.kernels.cpu.boxes import LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars, widened
@@ -64,12 +64,11 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
     source, target, count, most = sample.source, statement.target, channel.extent, LINE // sample.format.size
     if source.address.terms.get(channel) != source.format.size or any(channel in knot for knot in knots(statement)):
         return None
-    is_alike = [target.address.terms.get(var) for var in (channel, x)] == [
-        target.format.size,
-        count * target.format.size,
-    ]
-    size = count * source.format.size
-    if sample.format.size == 3 or not (size >= LINE or count > 12 or (is_alike and size >= 4)):
+    terms, item, size = target.address.terms, target.format.size, count * source.format.size
+    is_alike = (terms.get(channel), terms.get(x)) == (item, count * item)
+    if sample.format.size == 3:  # whole pixels already
+        return None
+    if not (size >= LINE or count > 12 or (is_alike and size >= 4)):
         return None
     tiling = Tiling(statement)
     if is_alike and count <= most:
@@ -81,12 +80,12 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
     else:
         phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
     inside: Sides = {channel: count} if channel in tiling.loops else {}
-    return _located(
-        tiling, phase, {y: LOCATED_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}, 1 + len(inside)
-    )
+    sides = {y: LOCATED_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}
+    return _located(tiling, phase, sides, 1 + len(inside))
 
 
 def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:
+    """A row is located before the last `loops` of the box."""
     inner, written = Inner(loops, "located"), [phase.statement.target]
     return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=written, horizon=1024, inner=inner)
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import LINE, blocked, is_streamed
+from warpfold.kernels.cpu.blocking import blocked, is_streamed
+from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.tables import Table
@@ -78,9 +79,8 @@ def _general(statement: Statement) -> Schedule:
 def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    if 2 * most * statement.target.format.size <= LINE and (
-        inner.extent >= 32 * most or inner.extent % (2 * most) == 0
-    ):
+    wastes_little = inner.extent >= 32 * most or inner.extent % (2 * most) == 0
+    if wastes_little and 2 * most * statement.target.format.size <= LINE:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
