@@ -131,7 +131,7 @@ def test_numpy_arrays_run_outside_the_graph():
 @pytest.mark.parametrize("strict", [False, True])
 def test_an_exported_program_is_saved_resized_and_trained(strict):
     module, file = warpfold.torch.Unfold(2, padding=1), io.BytesIO()
-    sizes = {"input": {0: torch.export.Dim.DYNAMIC, 3: torch.export.Dim.DYNAMIC}}
+    sizes = {"input": {0: torch.export.Dim("batch"), 3: torch.export.Dim.DYNAMIC}}
     torch.export.save(torch.export.export(module, (noise(2, 3, 4, 5),), dynamic_shapes=sizes, strict=strict), file)
     file.seek(0)
     assert_same_training(torch.export.load(file).module(), module, noise(3, 3, 4, 7).requires_grad_())

@@ -193,3 +193,10 @@ def test_out_is_refused_with_a_gradient(device):
 def test_a_numpy_result_cannot_carry_a_gradient(device):
     with pytest.raises(TypeError, match="the first array and out must be tensors"):
         warp(np.zeros((2, 1, 4, 5)), case("warp", device)[1][1])
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_a_tangent_of_another_dtype(device, dtype):
+    x = torch.arange(4.0, device=device)
+    _, tangent = torch.func.jvp(lambda x: wf.roll(x, 1), (x,), (x.to(dtype),))
+    assert tangent.tolist() == [3, 0, 1, 2]

@@ -52,7 +52,8 @@ def operation(builder: BuilderT) -> BuilderT:
 def check_size(shape: Shape, dtype: DType, cause: str = "the result") -> None:
     if len(shape) > MAX_RANK and cause == "the result":
         raise ValueError(f"the result would have {len(shape)} axes; the limit is {MAX_RANK}")
-    if math.prod([size for size in shape if size]) * dtype.itemsize > MAX_BYTES:
+    # A bound on a symbolic size would clash with an export's unbounded one.
+    if math.prod([size for size in shape if type(size) is int and size]) * dtype.itemsize > MAX_BYTES:
         raise ValueError(f"{cause} would have shape {show(shape)}, which is past the limit of 2**60 bytes")
 
 

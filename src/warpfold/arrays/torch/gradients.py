@@ -116,7 +116,9 @@ class _Recorded(torch.autograd.Function):
         # PyTorch turns forward mode off here, which would hide this call from an outer `jvp` and give it zeros.
         with forward_ad._set_fwd_grad_enabled(True):
             primals = [_unpack_dual(x).primal for x in ctx.saved_tensors]
-            results = ctx.rule.derived(_forward, varied).apply(primals + [tangents[k] for k in varied])
+            # A tangent may have another dtype, as that of a 0-d tensor times a Python float does.
+            given = [tangent.to(x.dtype) for tangent, x in zip(tangents, primals) if tangent is not None]
+            results = ctx.rule.derived(_forward, varied).apply(primals + given)
         return tuple([None if k in ctx.rule.discrete else result for k, result in enumerate(results)])
 
     @staticmethod

@@ -15,8 +15,7 @@ from warpfold.program.index import Guard, Index, Nested, Var, border, divide, te
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
 
-BLOCK_TASK = 64, 256  # rows and columns; larger tasks left some of 16 threads idle
-LOCATED_ROWS = 16
+TASK_COLUMNS, TASK_ROWS, LOCATED_ROWS = 256, 64, 16  # larger tasks left some of 16 threads idle
 Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 
 
@@ -43,12 +42,14 @@ def _planes(statement: Statement, sample: Sample, found: SampleVars, width: int,
     lane = tiling.tile(x, lanes // period * period, unit=period)
     groups = 1 if is_interleaved and channels <= MAX_STEP else -(-channels // UNROLL)
     unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
-    inside = {channel: channels} if is_interleaved and groups > 1 else {}
+    inside: Sides = {channel: channels} if is_interleaved and groups > 1 else {}
     if in_rows:
         return _located(tiling, tiling.phase(lane, *unrolled), {y: LOCATED_ROWS, **inside, x: 64}, 1)
     if is_block:
         unrolled.append(tiling.tile(y, lanes // BLOCK_WIDTH))
-    return Schedule("sample", _in_box(tiling, dict(zip((y, x), BLOCK_TASK)) | inside), [tiling.phase(lane, *unrolled)])
+    cells = math.prod([var.extent for var in statement.vars]) // channels
+    sides = {y: min(max(cells // (64 * TASK_COLUMNS), 8), TASK_ROWS), x: TASK_COLUMNS, **inside}  # 64 tasks, if it can
+    return Schedule("sample", _in_box(tiling, sides), [tiling.phase(lane, *unrolled)])
 
 
 def _period(target: Read, x: Var | None, most: int) -> int:
