@@ -15,7 +15,7 @@ import warpfold as wf
 PAUSE = 0.015  # thread pools spin after a call, and would take the cores from whoever is timed next
 BURST = 0.01
 MANY = 8  # bursts
-HOPELESS = 0.25  # a call this slow is timed once
+HOPELESS = 0.25  # a call this slow gets one burst
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,9 @@ def _wall_time(call):
 def _whole_calls(contender, device):
     """The median wall time of a call, after one that wakes the threads and fills the caches."""
     finished = _finished(contender, device)
-    if (first := _wall_time(finished)) > HOPELESS:
-        return first
+    # A first call may be slow just because a virtual machine has yet to back its pages.
+    if _wall_time(finished) > HOPELESS and (second := _wall_time(finished)) > HOPELESS:
+        return second
     times, end = [], time.perf_counter() + BURST
     while len(times) < 3 or time.perf_counter() < end:
         times.append(_wall_time(finished))

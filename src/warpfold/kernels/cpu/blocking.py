@@ -19,7 +19,7 @@ from warpfold.runtime import caches
 
 LARGE = 4 << 20  # bytes of a result, below which it is never streamed
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
-HORIZON = 2048  # where each side is a single stream; lines asked for 16 KB ahead made cached copies a third slower
+HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
@@ -70,7 +70,8 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
-    return schedule._replace(horizon=HORIZON) if walk.is_in_order else schedule
+    is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
+    return schedule._replace(horizon=HORIZON) if is_forward else schedule
 
 
 def _is_copy(statement: Statement) -> bool:
