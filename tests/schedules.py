@@ -45,9 +45,10 @@ SCHEDULES = SAMPLES | {
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }
-# The first stores past caches of any size, and the others call `memcpy`.
+# Large enough to store past the usual caches, or to call `memcpy`.
 LARGE = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
+    "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
     "copied-rows": sample("flip", "float16", (130, 4099), 0),
     "copied-with-seams": sample("roll", "int64", (3, 100_003), 77, 1),
 }

@@ -99,8 +99,9 @@ class BlockSampler(Sampler):
 
     def _prefetch(self, start: Value) -> None:
         """Ask for a few rows of the source. A slanted path through memory is more than the hardware can foresee."""
+        stride = self.row_stride
         for y in range(BLOCK_WIDTH):
-            self.memory.prefetch(self.source, start + self.row_stride * y)
+            self.memory.prefetch(self.source, start + stride * y)
 
     def _from_patch(
         self,

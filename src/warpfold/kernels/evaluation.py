@@ -80,8 +80,8 @@ class Evaluator:
         return self.sampler(node, points[0]).sample(points)
 
     def sampler(self, node: Interpolation, point: Point) -> Sampler:
-        on_cpu = RowSampler if node.pixels else Sampler if node.rows is None else BlockSampler
-        kind = Gatherer if node.is_adjoint else on_cpu
+        forward = RowSampler if node.pixels else Sampler if node.rows is None else BlockSampler
+        kind = Gatherer if node.is_adjoint else forward
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
     def locate_row(self, first: Point, last: Point) -> Sequence[Value]:

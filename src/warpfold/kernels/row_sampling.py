@@ -58,9 +58,9 @@ class RowSampler(Sampler):
         def interior() -> list[Value]:
             again, size = code.opaque(located(addresses, marks.element)), bits_in(marks.element) // 8
             starts = [code.load(code.offset(again, k * size), marks.element) for k in range(node.pixels)]
-            ahead = self.distance_to_row(_PREFETCH_ROWS) - added
-            for point, y, start in itertools.product(points, range(self.taps), starts):
-                given.prefetch(self.source, self._added_by(point) + ahead + self.row_stride * y + start)
+            ahead, stride = self.distance_to_row(_PREFETCH_ROWS) - added, self.row_stride
+            for base, y, start in itertools.product(map(self._added_by, points), range(self.taps), starts):
+                given.prefetch(self.source, base + ahead + stride * y + start)
             kind, owners = float_type(node.format), [lane // pixels.slots for lane in range(self.lanes)]
             spread = [code.load(located(array, kind), vector(kind, node.pixels)).pick(owners) for array in fractions]
             corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]

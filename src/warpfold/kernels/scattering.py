@@ -78,7 +78,7 @@ class Scatterer(Sampler):
 
     def _add_in_runs(self, source: Access, terms: Sequence[Term]) -> None:
         """Add each lane's neighbouring terms at once. Lanes take turns four apart, since neighbours share cells."""
-        code, memory = self.code, self.memory
+        code, memory, ahead = self.code, self.memory, self.distance_to_row(_PREFETCH_ROWS)
         runs: dict[tuple[Value, Value | None, int], list[Value]] = {}  # by the address after each
         addresses = [self.indexer.parts(source.address, memory.every_lane(point)) for point, _ in terms]
         for (common, offsets, literal), (_, term) in sorted(zip(addresses, terms), key=lambda pair: pair[0].literal):
@@ -90,7 +90,7 @@ class Scatterer(Sampler):
                 own = common if offsets is None else common + memory.apart(offsets)[lane]
                 pointer = memory.span(source, own + (end - size), size)
                 if lane % 2 == 0:
-                    code.prefetch(code.offset(pointer, self.distance_to_row(_PREFETCH_ROWS)))
+                    code.prefetch(code.offset(pointer, ahead))
                 term = code.load(code.offset(staged[common, offsets, end], lane * size), kind)
                 code.store(pointer, code.load(pointer, kind) + term)
 

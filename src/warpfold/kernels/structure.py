@@ -148,13 +148,13 @@ def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | Non
 
 def piece_lanes(address: Index, lane: Var, stride: int) -> int:
     """If `address` cuts the lanes into equal pieces, in each of which they lie `stride` apart: how many; else 0."""
-    moved = [atom for atom in address.terms if lane in atom.vars]
-    for piece in [atom.size for atom in moved if type(atom) is Nested and lane.extent % atom.size == 0][:1]:
-        within, number = Var(piece), Var(lane.extent // piece)
-        split = address.substitute({lane: term(number, piece) + term(within)}).terms
-        if split.get(within) == stride and not any(within in atom.vars for atom in split if atom is not within):
-            return piece
-    return 0
+    sizes = [atom.size for atom in address.terms if type(atom) is Nested and lane in atom.vars]
+    if not (piece := next((size for size in sizes if lane.extent % size == 0), 0)):
+        return 0
+    within, number = Var(piece), Var(lane.extent // piece)
+    split = address.substitute({lane: term(number, piece) + term(within)}).terms
+    is_steady = split.get(within) == stride and not any(within in atom.vars for atom in split if atom is not within)
+    return piece if is_steady else 0
 
 
 def ceil_power(least: int) -> int:

@@ -29,10 +29,12 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     address = statement.target.address
     if (size := address.hi - address.lo) < LARGE:
         return False
+    overflows = _overflows(statement, 0.9)
+    if overflows or not transposes:
+        return overflows
     # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
     along = by_stride(main_read(statement), statement.vars)[:1]
-    competes = any(address.terms.get(var, 1) % 2048 == 0 for var, _ in along)
-    return _overflows(statement, 0.9) or (transposes and (competes or size >= 24 << 20))
+    return size >= 24 << 20 or any(address.terms.get(var, 1) % 2048 == 0 for var, _ in along)
 
 
 def _overflows(statement: Statement, times: float) -> bool:
@@ -64,7 +66,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         loops = walk.in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
-    if not streams and not phase.unrolled and type(phase.statement.value) is Read and _is_copy(statement):
+    if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
@@ -74,11 +76,13 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     return schedule._replace(horizon=HORIZON) if is_forward else schedule
 
 
-def _is_copy(statement: Statement) -> bool:
+def _is_copy(statement: Statement, phase: Phase) -> bool:
     """Whether it moves long runs unchanged, and enough of them to repay a kernel of their own."""
     (*_, inner), target, read = statement
     size = target.format.size
-    if type(read) is not Read or inner.extent * size < PAGE or statement.work() < 1 << 20:
+    if type(read) is not Read or type(phase.statement.value) is not Read or phase.unrolled:  # a shuffle picks instead
+        return False
+    if inner.extent * size < PAGE or statement.work() < 1 << 20:
         return False
     seams = [atom for atom in statement.expressions()[1] if inner in atom.vars]
     # A seam is noticed by the jump between a run's ends, and those of two wraps could cancel.
