@@ -70,6 +70,7 @@ def host_function(key: Hashable, generate: Generator, *, counted: bool = True) -
 def _engine() -> Any:
     for name in _PYTHON_API:  # which generated code may call
         llvm.add_symbol(name, ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value)
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), targets.machine(targets.host()))
+    # llvmlite's memory manager keeps a kernel's code and constants together. LLVM's may put large arrays between.
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), targets.machine(targets.host()), use_lmm=True)
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))  # threads may still be in its code when Python exits
     return engine

@@ -187,6 +187,12 @@ class Function:
             repeat_while(counter + 1 < count, [counter + 1, *results])
         return results
 
+    def advance(self, start: Value, stop: Value, step: Callable[[Value], Value]) -> None:
+        """Count from `start` up to `stop` in steps of any length: `step` gives the next count."""
+        with self._cycle([start]) as ((counter,), repeat_while):
+            following = step(counter)
+            repeat_while(following < stop, [following])
+
     def repeat(self, body: Callable[[], Value]) -> None:
         """Run `body` until it returns false."""
         with self._cycle([]) as (_, repeat_while):

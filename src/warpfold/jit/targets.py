@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from warpfold.jit.function import Function
-from warpfold.jit.value import F16, F32, I8, I16, POINTER, vector
+from warpfold.jit.value import F16, F32, I8, I16, I32, POINTER, vector
 
 # Held during all work with LLVM, so that a child process never inherits it half done.
 lock = threading.RLock()
@@ -91,9 +91,8 @@ def cuda(capability: int) -> Target:
 def machine(target: Target) -> Any:
     _initialize()
     family = llvm.Target.from_triple(target.triple)
-    # Large arrays can come between a kernel and its constants, and LLVM aborts if a 32-bit offset does not reach.
-    reloc = "static" if target.triple.startswith("x86") else "default"
-    return family.create_target_machine(target.cpu, target.features, 2, reloc, codemodel="jitdefault", jit=True)
+    reloc, model = ("pic", "small") if _has_near_constants(target.triple) else ("default", "jitdefault")
+    return family.create_target_machine(target.cpu, target.features, 2, reloc, codemodel=model, jit=True)
 
 
 def assembly(module: Any, target: Target) -> str:
@@ -117,8 +116,23 @@ def _initialize() -> None:
     llvm.initialize_all_asmprinters()
 
 
+def _has_near_constants(triple: str) -> bool:
+    """Whether code reaches its constants by 32-bit offsets, which saves an instruction for each."""
+    return triple.startswith("x86")
+
+
+def _call_through_table(module: Any) -> None:
+    """The loader reserves room for a table of addresses. It forgets the other way, by stubs, and then aborts."""
+    module.add_named_metadata("llvm.module.flags", [I32(1), "RtLibUseGOT", I32(1)])
+    for function in module.functions:
+        if function.is_declaration:
+            function.attributes.add("nonlazybind")
+
+
 def _optimized(module: Any, backend: Any) -> Any:
     module.triple, module.data_layout = backend.triple, str(backend.target_data)
+    if _has_near_constants(module.triple):
+        _call_through_table(module)
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)

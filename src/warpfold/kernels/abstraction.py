@@ -13,7 +13,7 @@ from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
 from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
-from warpfold.kernels.structure import ceil_power, main_read, patch_pitch
+from warpfold.kernels.structure import main_read, patch_pitch
 from warpfold.program import values
 from warpfold.program.index import ZERO, Nested, Var, constant
 from warpfold.program.lowering import Buffer
@@ -170,7 +170,6 @@ class _Body:
 
     def interpolation(self, sample: Sample) -> t.Node:
         parameters, axes, variable = self.parameters, sample.axes, self.parameters.variable
-        rows = None if self.gpu else next(iter(axes[1].position.vars & parameters.static), None)
         parameters.static.update(sample.entry)
         matrix, fill, *scattered = map(self.node, (sample.matrix, sample.fill, *sample.scattered))
         if self.pixels or any(self.phase.lane in axis.position.vars for axis in axes):
@@ -183,7 +182,8 @@ class _Body:
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)
         parameters.static.update(taps[: unrolled[0]])
-        source, room = self.interior(sample)
+        source, overrun = self.interior(sample)
+        room = () if self.pixels else self.accesses.room(sample.source, [*parameters.static, *taps], overrun)
         self.gathered = frozenset()
         fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
@@ -204,34 +204,43 @@ class _Body:
             is_adjoint=sample.is_adjoint,
             fills_zero=fills_zero,
             is_finite=sample.source.format.is_integer and fills_zero,
-            rows=parameters.optional(rows),
-            patch=self.patch(sample) if rows else None,
-            pixels=self.pixels,
+            layout=self.row(sample, overrun) if self.pixels else self.patch(sample),
         )
 
-    def interior(self, sample: Sample) -> tuple[t.Node, tuple[t.Test, ...]]:
-        """The load of a tap where all are inside the source, and the room that it needs."""
-        taps = [axis.tap for axis in sample.axes]
+    def interior(self, sample: Sample) -> tuple[t.Node, int]:
+        """The load of a tap where all are inside the source, and the bytes that it may read past the last."""
         if self.is_by_pixels:
-            return self.accesses.pixel_words(sample.source, self.phase.lane, self.pixels, taps)
+            return self.accesses.pixel_words(sample.source, self.phase.lane, self.pixels, sample.axes[0].tap)
         if self.gathered and not sample.is_adjoint:
-            return self.accesses.words(sample.source, taps)
-        return self.node(sample.source), ()
+            return self.accesses.words(sample.source)
+        return self.node(sample.source), 0
 
     def axis(self, axis: SampleAxis) -> t.Axis:
         position = self.parameters.form(axis.position)
         cell, far, tap = map(self.parameters.variable, (axis.cell, axis.far, axis.tap))
         return t.Axis(position, cell, far, tap, self.parameters.number(axis.size))
 
+    def row(self, sample: Sample, overrun: int) -> t.Row:
+        stride, number = sample.source.address.terms[sample.axes[0].cell], self.parameters.number
+        cells = -(-overrun // abs(stride))
+        return t.Row(self.pixels, (number(cells * (stride < 0)), number(cells * (stride > 0))))
+
     def patch(self, sample: Sample) -> t.Patch | None:
         source, pitch = sample.source, patch_pitch(sample)
-        if not (pitch and self.target.permutes_bytes and ceil_power(self.phase.lane.extent) == t.BLOCK_WIDTH**2):
+        rows = next((var for var in self.phase.unrolled if var in sample.axes[1].position.vars), None)
+        if self.gpu or not rows:
             return None
         stride = source.address.terms[sample.axes[1].cell]
         row_bytes = 16 if pitch <= 2 else 32
         reach = (t.PATCH_SIDE - 1) * stride + row_bytes + 2 * (stride + pitch) * (sample.interpolation == "cubic")
         room = max(self.accesses.buffers[source.buffer].span - reach + 1, 0)
-        return t.Patch(pitch, row_bytes, self.parameters.number(stride), self.parameters.number(room))
+        return t.Patch(
+            self.parameters.variable(rows),
+            pitch,
+            row_bytes,
+            self.parameters.number(stride),
+            self.parameters.number(room),
+        )
 
 
 def _operation(value: Apply, operands: Sequence[t.Node]) -> t.Operation:

@@ -98,37 +98,35 @@ class Accesses:
         )
 
     def channels(self, read: Read, unrolled: Sequence[Var]) -> t.Access:
-        """A gather that may be masked. On a CPU it takes a pixel's channels as one word, if they just fill one."""
+        """A gather that may be masked. On a CPU it takes a pixel's channels as one word."""
         size, near = read.format.size, self._near(read)
         is_pixel = not self.gpu and [*near.values()] == [size] and not near.keys().isdisjoint(unrolled)
         word = size + sum([step * var.hi for var, step in near.items()]) * is_pixel
-        return self.by_lane(read)._replace(word=word if word == ceil_power(word) else size)
+        fits = word == ceil_power(word) or ceil_power(word) <= min(self.buffers[read.buffer].span, 8)
+        return self.by_lane(read)._replace(word=word if fits else size)
 
-    def words(self, read: Read, taps: Sequence[Var]) -> tuple[t.Access, tuple[t.Test, ...]]:
-        """A gather that takes neighbouring taps and channels as one word, and the room that those words need."""
+    def words(self, read: Read) -> tuple[t.Access, int]:
+        """A gather that takes neighbouring taps and channels as one word, and the bytes that it reads past them."""
         access, size, near = self.by_lane(read), read.format.size, self._near(read)
         extent = size + sum([step * var.hi for var, step in near.items()])
         first = read.address.substitute(dict.fromkeys(near, ZERO))
         word = min(ceil_power(extent), self._alignment(read.buffer, first) if self.gpu else MAX_ALIGNMENT)
         if word <= size or any(step < 0 or step % size for step in near.values()):
-            return access._replace(word=size), ()
+            return access._replace(word=size), 0
         word = word if self.gpu else max(word, 4)
-        room = self._room(read, [*self.parameters.static, *taps], -extent % word)
-        return access._replace(word=word, align=word if self.gpu else 1), room
+        return access._replace(word=word, align=word if self.gpu else 1), -extent % word
 
     def pixel(self, read: Read, lane: Var, pixels: int) -> t.Access:
         """A load for each of the `pixels` whose channels are the lanes."""
         first = read._replace(address=read.address.substitute({lane: ZERO}))
         return self.by_lane(first)._replace(word=lane.extent // pixels * read.format.size)
 
-    def pixel_words(
-        self, read: Read, lane: Var, pixels: int, taps: Sequence[Var]
-    ) -> tuple[t.Access, tuple[t.Test, ...]]:
-        """The same in words that fill a register, with all taps along x if they fit; and the room that those need."""
-        access, x = self.pixel(read, lane, pixels), taps[0]
+    def pixel_words(self, read: Read, lane: Var, pixels: int, x: Var) -> tuple[t.Access, int]:
+        """The same in words that fill a register, with all taps along `x` if they fit; and the bytes read past them."""
+        access = self.pixel(read, lane, pixels)
         is_joined = pixels > 1 and read.address.terms.get(x) == access.word and x.extent * access.word <= 64
         extent = access.word * (x.extent if is_joined else 1)
-        return access._replace(word=ceil_power(extent)), self._room(read, [lane, *taps], ceil_power(extent) - extent)
+        return access._replace(word=ceil_power(extent)), ceil_power(extent) - extent
 
     def _near(self, read: Read) -> dict[Var, int]:
         """The unrolled variables that move `read` by a few items, each with its bytes a step."""
@@ -137,12 +135,14 @@ class Accesses:
             return {}
         return {var: terms[var] for var in self.parameters.static if 0 < abs(terms.get(var, 0)) <= most}
 
-    def _room(self, read: Read, inner: Sequence[Var], overrun: int) -> tuple[t.Test, ...]:
+    def room(self, read: Read, inner: Sequence[Var], overrun: int) -> tuple[t.Test, ...]:
         """The test that `overrun` bytes of the buffer follow the last item that the `inner` variables reach."""
+        if not overrun:
+            return ()
         moved = {atom: c for atom, c in read.address.terms.items() if not atom.vars.isdisjoint(inner)}
         last = read.address.substitute({atom: constant(atom.hi * (c > 0)) for atom, c in moved.items()})
         fits = Guard(last, self.buffers[read.buffer].span - read.format.size - overrun + 1)
-        return (self.parameters.test(fits, self.parameters.form(last, read)),) if overrun else ()
+        return (self.parameters.test(fits, self.parameters.form(last, read)),)
 
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""

@@ -1,8 +1,8 @@
 """Sampling on a CPU, with lanes arranged as a block four cells wide, whose taps lie close together at any angle.
 
 Unless the warp shrinks the image by more than about 1.4, all taps of a 4×4 block lie in 8×8 cells of the source.
-Where the CPU can permute bytes, that patch is loaded into registers and the taps are looked up there, which takes
-less than half the instructions of gathering them.
+That patch is loaded into registers and the taps are looked up there by byte permutes, which takes less than half the
+instructions of gathering them.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ class BlockSampler(Sampler):
 
     def _misses(self, origin: Sequence[Value]) -> Value:
         """Whether the tile at `origin` is surely clear of the source."""
-        halves, is_clear = (self.lanes / 2, self.lanes / 2 / BLOCK_WIDTH, 0.5), []
+        halves, is_clear = (self.lanes / 2, self.lanes / 2 / BLOCK_WIDTH), []
         for row, size in zip(self.matrix, self.sizes):
             middle, reach = row[-1] - size.to(F64) * 0.5, size.to(F64) * 0.5 + self.taps
             for entry, half in zip(row[:-1], halves):
@@ -50,24 +50,21 @@ class BlockSampler(Sampler):
 
     def _by_blocks(self, points: Sequence[Point], origin: Sequence[Value]) -> list[Value]:
         node, code, indexer, lanes = self.node, self.code, self.indexer, self.lanes
-        assert node.rows is not None
+        patch = node.layout
+        assert isinstance(patch, Patch)
         blocks, size = lanes // BLOCK_WIDTH, ceil_power(node.format.size)
-        channels = [point for point in points if point.values[node.rows] == 0]
+        channels = [point for point in points if point.values[patch.rows] == 0]
         results = [code.stack(blocks * lanes * size) for _ in channels]
         corners = [fixed_point([*row[:-1], row[-1] + (self._least(row) + self.bias)], origin) for row in self.matrix]
         (x, y), ahead = self._within(), self.distance_to_row(_PREFETCH_ROWS)
 
         def sample_block(block: Value, carried: list[Value]) -> list[Value]:
             xs, *corners = carried
-            positions = [xs, y + origin[1].to(F64), *origin[2:]]
+            positions = [xs, y + origin[1].to(F64)]
             firsts = [_cell(corner) - (self.taps - 1) // 2 for corner in corners]
             for point in channels:
                 self._prefetch(self.address(point, firsts).scalar + ahead)
-            samples = (
-                self._from_patch(node.patch, channels, corners, firsts, positions)
-                if node.patch
-                else self.gathered(channels, positions)
-            )
+            samples = self._from_patch(patch, channels, corners, firsts, positions)
             for result, sample in zip(results, samples):
                 code.store(code.offset(result, block * (lanes * size)), sample)
             steps = [fixed_point([row[0] * BLOCK_WIDTH], []) for row in self.matrix]
@@ -80,7 +77,7 @@ class BlockSampler(Sampler):
                 code.load(code.offset(result, k * lanes * size), vector(integer(size), lanes)) for k in range(blocks)
             ]
             for down, row in enumerate(interleave(stored, BLOCK_WIDTH)):
-                rows[_identity(point.bind(node.rows, down))] = row
+                rows[_identity(point.bind(patch.rows, down))] = row
         return [rows[_identity(point)] for point in points]
 
     def address(self, point: Point, cells: Sequence[Value]) -> Parts:

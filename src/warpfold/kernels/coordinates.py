@@ -37,11 +37,12 @@ def low_word(coordinate: Value) -> Value:
     return _word(coordinate, 0)
 
 
-def split_anchored(coordinate: Value) -> tuple[Value, Value]:
-    """The floor and the float32 fraction of a fixed-point coordinate."""
+def split_anchored(coordinate: Value, *, is_near: bool = False) -> tuple[Value, Value]:
+    """The floor and the float32 fraction of a fixed-point coordinate, which is clamped unless it `is_near`."""
     low, high = _word(coordinate, 0), _word(coordinate, 1)
     slack = _FARTHEST >> 32 - PLACES
-    high = minimum(maximum(high, _ANCHOR_HIGH_WORD - slack), _ANCHOR_HIGH_WORD + slack)
+    if not is_near:
+        high = minimum(maximum(high, _ANCHOR_HIGH_WORD - slack), _ANCHOR_HIGH_WORD + slack)
     return (high << 32 - PLACES | low >> PLACES) - (_ANCHOR_HIGH_WORD << 32 - PLACES), fraction_of(low)
 
 
@@ -50,13 +51,25 @@ def fraction_of(fixed: Value) -> Value:
     return (fixed & (1 << PLACES) - 1 | two).view(F32) - 2
 
 
-def split_double(coordinate: Value) -> tuple[Value, Value]:
+def split_double(coordinate: Value, *, is_near: bool = False) -> tuple[Value, Value]:
     """The floor and the float64 fraction, which is under 1 even just below a whole number."""
-    coordinate = minimum(maximum(coordinate, -_FARTHEST), _FARTHEST)
+    if not is_near:
+        coordinate = minimum(maximum(coordinate, -_FARTHEST), _FARTHEST)
     rounded = coordinate + 1.5 * 2**52
     excess = coordinate - (rounded - 1.5 * 2**52)
     is_below = excess + 1 < 1
     return rounded.view(I64).to(I32) + is_below.to(I32), where(is_below, excess + 1, maximum(excess, 0))
+
+
+def span_of(conditions: Sequence[tuple[Value, Value, Value]], size: Value) -> tuple[Value, Value]:
+    """The start and stop of the integers t below `size` with each |slope · t + offset| ≤ radius. NaN rules none out."""
+    end = size.to(F64)
+    low, high = end.pair(0.0)[1], end - 1
+    for slope, offset, radius in conditions:
+        step = 1 / slope
+        reach = where(step < 0, -radius, radius)
+        low, high = maximum((-reach - offset) * step, low), minimum((reach - offset) * step, high)
+    return size - maximum(end - low, 0).to(I32), maximum(high + 1, 0).to(I32)
 
 
 def _word(coordinate: Value, which: int) -> Value:

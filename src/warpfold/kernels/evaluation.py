@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from warpfold.jit.shuffles import blend, permute_bytes
@@ -14,7 +14,7 @@ from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.row_sampling import RowSampler
-from warpfold.kernels.sampling import Sampler
+from warpfold.kernels.sampling import Fetch, Sampler
 from warpfold.kernels.scattering import Scatterer
 from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import (
@@ -36,8 +36,9 @@ _DISTANCE_BYTES = 8
 class Evaluator:
     """Works on all of a tile's points at once, so that they share loops and branches."""
 
-    def __init__(self, memory: Memory, arithmetic: Arithmetic) -> None:
-        self.memory, self.arithmetic = memory, arithmetic
+    def __init__(self, memory: Memory, arithmetic: Arithmetic, sample: Fetch | None = None) -> None:
+        """`sample` stands in for the general way to sample."""
+        self.memory, self.arithmetic, self.sample = memory, arithmetic, sample
         self.code, self.indexer, self.body = memory.code, memory.indexer, memory.body
 
     def tile(self, origin: Point) -> None:
@@ -77,17 +78,18 @@ class Evaluator:
             return self._total(node, points, guards)
         if isinstance(node, Picked):
             return self._picked(node, points)
-        return self.sampler(node, points[0]).sample(points)
+        return (self.sample or self.sampler(node, points[0]).sample)(points)
 
     def sampler(self, node: Interpolation, point: Point) -> Sampler:
-        forward = RowSampler if node.pixels else Sampler if node.rows is None else BlockSampler
-        kind = Gatherer if node.is_adjoint else forward
+        kind = Gatherer if node.is_adjoint else BlockSampler if node.layout else Sampler
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
-    def locate_row(self, first: Point, last: Point) -> Sequence[Value]:
+    def by_region(self, first: Point, last: Point) -> list[tuple[Callable[[Point], Value], Evaluator]]:
+        """For each `Region` of a row of samples: its runs, and what evaluates a tile there."""
         node = interpolation(self.body.value)
         assert node is not None
-        return RowSampler(node, self.memory, self.arithmetic, self._values_in, first).locate_row(first, last)
+        regions = RowSampler(node, self.memory, self.arithmetic, self._values_in, first).by_region(first, last)
+        return [(run, Evaluator(self.memory, self.arithmetic, sample)) for run, sample in regions]
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())

@@ -11,6 +11,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from warpfold.jit.value import F64, I32, Value, maximum, minimum, multiply_add, where
+from warpfold.kernels.coordinates import span_of
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.numbers import Parts, float_type
 from warpfold.kernels.sampling import Sampler, weight_of
@@ -37,12 +38,12 @@ class Gatherer(Sampler):
         half_width = width.to(F64) * 0.5
         columns = Band(code.constant(F64, 1.0), code.constant(F64, 0.0), -half_width, half_width)
         # With the image's own edges among the bands, a thin parallelogram costs only the rows in which it meets them.
-        top, bottom = _span([_shadow(*pair) for pair in combinations([*bands, columns], 2)], height)
+        top, bottom = span_of([_shadow(*pair) for pair in combinations([*bands, columns], 2)], height)
         zeros = [code.constant(float_type(number), 0.0).splat(self.lanes)] * (len(points) * number.parts)
 
         def add_row(row: Value, totals: Parts) -> Parts:
             y = top + row
-            left, right = _span([(a, multiply_add(b, y.to(F64), c), radius) for a, b, c, radius in bands], width)
+            left, right = span_of([(a, multiply_add(b, y.to(F64), c), radius) for a, b, c, radius in bands], width)
             sums = code.accumulate(
                 (right - left).greatest(),
                 zeros,
@@ -81,14 +82,3 @@ def _shadow(first: Band, second: Band) -> tuple[Value, Value, Value]:
     """The rows in which two bands meet, as the (slope, offset, radius) of a condition on y."""
     radius = abs(second.a) * first.radius + abs(first.a) * second.radius
     return second.a * first.b - first.a * second.b, second.a * first.c - first.a * second.c, radius
-
-
-def _span(conditions: Sequence[tuple[Value, Value, Value]], size: Value) -> tuple[Value, Value]:
-    """The start and stop of the integers t below `size` with each |slope · t + offset| ≤ radius. NaN rules none out."""
-    end = size.to(F64)
-    low, high = end.pair(0.0)[1], end - 1
-    for slope, offset, radius in conditions:
-        step = 1 / slope
-        reach = where(step < 0, -radius, radius)
-        low, high = maximum((-reach - offset) * step, low), minimum((reach - offset) * step, high)
-    return size - maximum(end - low, 0).to(I32), maximum(high + 1, 0).to(I32)

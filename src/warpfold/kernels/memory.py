@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, interleave, regroup
-from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, pack, vector, where
+from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.structure import ceil_power, floor_power
@@ -24,7 +24,6 @@ class Buffers(NamedTuple):
     fault: Value | None = None  # in the checked mode
     ahead: Mapping[int, Value] = {}  # for some buffers, how far from each access to prefetch
     stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
-    located: Sequence[Value] = ()  # see `RowSampler.locate_row`
 
 
 class Memory:
@@ -175,29 +174,39 @@ class Memory:
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:
         """Load a word a lane and pick the item out of it. Items that share a word share the loads."""
-        if access.size != ceil_power(access.size):
-            common, literal, starts = self.places(access, point, guards, 0)
-            return pack([_padded(self.read(access, common, literal, integer(access.word), 1, at)) for at in starts])
-        literal = self.indexer.parts(access.address, point).literal
-        within = literal % access.word if access.word > access.size else 0
+        item, word = ceil_power(access.size), ceil_power(access.word)
+        within = self.indexer.parts(access.address, point).literal % access.word if word > item else 0
+        if word > access.word:
+            return (self._odd_words(access, self._offsets(access, point, guards, within)) >> 8 * within).to(
+                integer(item)
+            )
         common, literal, starts = self.places(access, point, guards, within)
-        piece = min(access.word, max(access.size, 4))  # a word is taken apart in lanes of this size
-        pieces = access.word // piece
-        is_scalar = access.word <= 8 or pieces == 1
-        kind = integer(access.word) if is_scalar else vector(integer(piece), pieces)
+        piece = min(word, max(item, 4))  # a word is taken apart in lanes of this size
+        is_scalar = word <= 8 or word == piece
+        kind = integer(word) if is_scalar else vector(integer(piece), word // piece)
         words = [self.read(access, common, literal, kind, access.align, start) for start in starts]
         whole = pack(words).view(integer(piece)) if is_scalar else concatenate(words)
-        chosen = whole.pick(range(within // piece, whole.lanes, pieces))
-        return (chosen >> 8 * (within % piece)).to(integer(access.size)) if piece > access.size else chosen
+        chosen = whole.pick(range(within // piece, whole.lanes, word // piece))
+        return (chosen >> 8 * (within % piece)).to(integer(item)) if piece > item else chosen
+
+    def _odd_words(self, access: Access, offsets: Value) -> Value:
+        """Each is loaded as a power of two of bytes, from a little earlier if it ends the buffer."""
+        size = ceil_power(access.word)
+        starts = minimum(offsets, self.indexer.number(Param(2 * access.buffer + 1)) - size)
+        words = pack([self.read(access, self.indexer.number(0), 0, integer(size), 1, at) for at in self.apart(starts)])
+        return words >> (offsets - starts << 3)
 
     def places(self, access: Access, point: Point, guards: Guards, skipped: int) -> tuple[Value, int, Sequence[Value]]:
         """The lanes' addresses, less `skipped` bytes: a scalar and a literal that they share, and each one's rest."""
-        lanes = self.body.lanes
-        common, offsets, literal = address = self.indexer.parts(access.address, point)
+        common, offsets, literal = self.indexer.parts(access.address, point)
         if offsets is not None and not guards:
             return common, literal - skipped, self.apart(offsets)
-        first = address._replace(literal=literal - skipped).total().splat(lanes)
-        return self.indexer.number(0), 0, self.apart(where(self.indexer.holds(guards, point), first, 0).splat(lanes))
+        return self.indexer.number(0), 0, self.apart(self._offsets(access, point, guards, skipped))
+
+    def _offsets(self, access: Access, point: Point, guards: Guards, skipped: int) -> Value:
+        address, lanes = self.indexer.parts(access.address, point), self.body.lanes
+        first = address._replace(literal=address.literal - skipped).total().splat(lanes)
+        return where(self.indexer.holds(guards, point), first, 0).splat(lanes)
 
     def apart(self, whole: Value) -> list[Value]:
         """A vector's lanes as scalars. On a CPU a trip through the stack is cheaper than extracting each."""

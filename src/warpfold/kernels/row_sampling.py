@@ -1,101 +1,125 @@
 """Sampling on a CPU, a row at a time. Lanes are a few pixels along x, each with one channel or with several.
 
-A task's row is located first, a vector of pixels at a time, onto the stack. If each tile worked out its own few
+The part of a task's row that is inside the source is located first, onto the stack. If each tile worked out its own
 coordinates, it would spend much of its time waiting for them.
 """
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate
-from warpfold.jit.value import I32, Type, Value, bits_in, integer, vector, where
+from warpfold.jit.value import F64, I32, Type, Value, bits_in, integer, maximum, minimum, vector
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
-from warpfold.kernels.numbers import float_type
-from warpfold.kernels.sampling import Sampler
+from warpfold.kernels.numbers import Arithmetic, float_type
+from warpfold.kernels.regions import Span, cells_left, regions_of
+from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
 from warpfold.kernels.structure import ceil_power
-from warpfold.kernels.template import MAX_ROW, Access
+from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row
 
-_AT_ONCE = 16  # pixels that are located in one vector
-_ALL_FILL, _ON_EDGE = -1, -2  # in place of the address of a pixel whose taps are not all inside the source
-_PREFETCH_ROWS = 4
+_PREFETCH_ROWS, _PREFETCH_BYTES = 4, 8  # how far ahead, and how far apart along x
+
+
+class Region(NamedTuple):
+    """How the tiles of one region are sampled."""
+
+    run: Callable[[Point], Value]  # how many in a row lie in it, from this one on
+    sample: Fetch
 
 
 class RowSampler(Sampler):
-    def locate_row(self, first: Point, last: Point) -> list[Value]:
-        """What the `first` tile adds to addresses; then by x, the address of each first tap and each fraction."""
-        node, code = self.node, self.code
-        (start, *others), (end, *_) = self._positions(first), self._positions(last)
-        self.memory.check(end - start + node.pixels <= MAX_ROW)
+    def __init__(
+        self, node: Interpolation, memory: Memory, arithmetic: Arithmetic, evaluate: Evaluate, point: Point
+    ) -> None:
+        assert isinstance(node.layout, Row)
+        super().__init__(node, memory, arithmetic, evaluate, point)
+        self.row, self.given = node.layout, memory
+        self.memory: _Pixels = _Pixels(self)
+        self.lanes = self.memory.body.lanes
+
+    def by_region(self, first: Point, last: Point) -> list[Region]:
+        """For the row of tiles from `first` to `last`."""
+        regions = regions_of(self, self.row, self._origin(first)[1:])
+        interior = partial(self._interior, self._added_by(first), self._locate_row(first, last, *regions.interior))
+        ways: list[Fetch] = [self.fills, self._rim, interior]
+        return [Region(partial(self._run, spans), partial(self._unpadded, way)) for spans, way in zip(regions, ways)]
+
+    def _run(self, region: Sequence[Span], tile: Point) -> Value:
+        return cells_left(region, self._origin(tile)[0]) + (self.row.pixels - 1) >> self.row.pixels.bit_length() - 1
+
+    def _unpadded(self, sample: Fetch, points: Sequence[Point]) -> list[Value]:
+        lanes = [self.memory.meant.index(lane) for lane in range(self.given.body.lanes)]
+        return [each.pick(lanes) for each in sample(points)]
+
+    def _rim(self, points: Sequence[Point]) -> list[Value]:
+        lanes = self.memory.every_lane(points[0])
+        firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in self.node.axes])
+        return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
+
+    def _locate_row(self, first: Point, last: Point, interior: Span) -> list[Value]:
+        """Arrays by x: the address of each first tap, then each fraction."""
+        node, code, at_once = self.node, self.code, self.arithmetic.target.vector_bytes // 4
+        (origin, *others), (end, *_) = self._origin(first), self._origin(last)
+        self.memory.check(end - origin + self.row.pixels <= MAX_ROW)
+        start, stop = maximum(interior[0], origin), minimum(interior[1], end + 1)
         kinds = [self.indexer.lane_type, *[float_type(node.format)] * len(node.axes) * (self.taps > 1)]
-        sizes = [bits_in(kind) // 8 for kind in kinds]
-        arrays = [code.offset(code.stack((MAX_ROW + _AT_ONCE) * size), start * -size) for size in sizes]
-        with code.loop(0, (end - start + (node.pixels + _AT_ONCE - 1)) >> _AT_ONCE.bit_length() - 1) as k:
-            x = start + k * _AT_ONCE
-            positions = [code.lanes(I32, _AT_ONCE) + x, *others]
-            firsts, fractions = zip(*[self._locate(row, positions) for row in self.matrix])
+        arrays = [_item(code.stack((MAX_ROW + at_once) * bits_in(kind) // 8), kind, -start) for kind in kinds]
+
+        def locate(k: Value, carried: Sequence[Value]) -> list[Value]:
+            firsts, fractions = zip(*[self._locate(row, [*carried, *others], is_near=True) for row in self.matrix])
             at = self.bound([first], [axis.cell for axis in node.axes], firsts)[0].or_zero()
-            is_interior = self.lies_inside(firsts, self.taps) & self.indexer.holds(node.room, at) & self.is_valid
-            is_seen = self.is_valid & self.touches(firsts, self.taps) if node.border == "constant" else self.is_valid
-            mark = where(is_seen, code.constant(kinds[0], _ON_EDGE), _ALL_FILL)
-            addresses = where(is_interior, self.indexer.index(self.source.address, at), mark)
-            for array, size, items in zip(arrays, sizes, (addresses, *fractions)):
-                code.store(code.offset(array, x * size), items)
-        return [self._added_by(first), *arrays]
+            for array, items in zip(arrays, (self.indexer.index(self.source.address, at), *fractions)):
+                code.store(_item(array, items.element, start + k * at_once), items)
+            return [carried[0] + at_once]
 
-    def sample(self, points: Sequence[Point]) -> list[Value]:
-        """The samples at points that differ only in their channels."""
-        node, code, given = self.node, self.code, self.memory
-        (added, addresses, *fractions), x = given.buffers.located, self._positions(points[0])[0]
-        self.memory = pixels = _Pixels(self, given)
-        self.lanes = pixels.body.lanes
+        with code.when(start < stop):
+            vectors = stop - start + (self.row.pixels + at_once - 2) >> at_once.bit_length() - 1
+            code.accumulate(vectors, [code.lanes(I32, at_once).to(F64) + start.to(F64)], locate)
+        return arrays
 
-        def located(array: Value, kind: Type) -> Value:
-            return code.offset(array, x * (bits_in(kind) // 8))
+    def _interior(self, added: Value, arrays: Sequence[Value], points: Sequence[Point]) -> list[Value]:
+        """The located addresses include what some point `added` to them."""
+        node, code, x, pixels = self.node, self.code, self._origin(points[0])[0], self.row.pixels
+        (addresses, *fractions), index, real = arrays, self.indexer.lane_type, float_type(node.format)
+        starts = [code.load(_item(_item(addresses, index, x), index, k), index) for k in range(pixels)]
+        self._prefetch(points, added, starts)
+        owners = [lane // self.memory.slots for lane in range(self.lanes)]
+        spread = [code.load(_item(each, real, x), vector(real, pixels)).pick(owners) for each in fractions]
+        weights = self.weights(spread)
+        corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]
+        return self.interpolate(_Pixels(self, (added, starts)), node.interior, corners, weights, node.unrolled[0])
 
-        def interior() -> list[Value]:
-            again, size = code.opaque(located(addresses, marks.element)), bits_in(marks.element) // 8
-            starts = [code.load(code.offset(again, k * size), marks.element) for k in range(node.pixels)]
-            ahead, stride = self.distance_to_row(_PREFETCH_ROWS) - added, self.row_stride
-            for base, y, start in itertools.product(map(self._added_by, points), range(self.taps), starts):
-                given.prefetch(self.source, base + ahead + stride * y + start)
-            kind, owners = float_type(node.format), [lane // pixels.slots for lane in range(self.lanes)]
-            spread = [code.load(located(array, kind), vector(kind, node.pixels)).pick(owners) for array in fractions]
-            corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]
-            memory = _Pixels(self, given, (added, starts))
-            return self.interpolate(memory, node.interior, corners, self.weights(spread), node.unrolled[0])
+    def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
+        ahead, stride = self.distance_to_row(_PREFETCH_ROWS) - added, self.row_stride
+        planes = dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])
+        pitch = len(points) * self.memory.channels * self.source.size // len(planes)
+        for plane, y, start in itertools.product(planes, range(self.taps), starts[:: -(-_PREFETCH_BYTES // pitch)]):
+            self.memory.prefetch(self.source, plane + ahead + stride * y + start)
 
-        def on_edge() -> list[Value]:
-            lanes = pixels.every_lane(points[0])
-            firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in node.axes])
-            return self.anywhere(pixels, points, firsts, weights, node.unrolled[1])
-
-        def elsewhere() -> list[Value]:
-            return code.choose(marks.equals(_ALL_FILL).all(), lambda: self.fills(points), on_edge)
-
-        marks = code.load(located(addresses, self.indexer.lane_type), vector(self.indexer.lane_type, node.pixels))
-        samples = code.choose((marks >= 0).all(), interior, elsewhere, likely=True)
-        return [each.pick([pixels.meant.index(lane) for lane in range(given.body.lanes)]) for each in samples]
-
-    def _positions(self, point: Point) -> list[Value]:
-        return [self.indexer.index(axis.position, point.or_zero()) for axis in self.node.axes]
+    def _origin(self, tile: Point) -> list[Value]:
+        return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]
 
     def _added_by(self, point: Point) -> Value:
         """The source's address for the image and the channels of `point`."""
         return self.indexer.index(self.source.address, point.or_zero())
 
 
+def _item(array: Value, kind: Type, index: Value | int) -> Value:
+    return array.code.offset(array, index * (bits_in(kind) // 8))
+
+
 class _Pixels(Memory):
     """Gathers a pixel at a time. Each has a power of two of lanes, since LLVM takes other vectors apart at branches."""
 
-    def __init__(
-        self, sampler: RowSampler, given: Memory, located: tuple[Value, Sequence[Value]] | None = None
-    ) -> None:
+    def __init__(self, sampler: RowSampler, located: tuple[Value, Sequence[Value]] | None = None) -> None:
         """With `located`, what is already in the pixels' addresses, and those addresses."""
-        self.sampler, self.given, self.located, lanes = sampler, given, located, given.body.lanes
-        self.channels = lanes // sampler.node.pixels
+        given, lanes = sampler.given, sampler.given.body.lanes
+        self.sampler, self.given, self.located = sampler, given, located
+        self.channels = lanes // sampler.row.pixels
         self.slots = ceil_power(self.channels)
         self.within = [min(slot, self.channels - 1) for slot in range(self.slots)]
         self.meant = [first + channel for first in range(0, lanes, self.channels) for channel in self.within]

@@ -167,12 +167,14 @@ class Sampler:
         scaled, determinant = adjugate(matrix)
         return [[entry * (1 / determinant) for entry in row] for row in scaled]
 
-    def _locate(self, row: Sequence[Value], positions: Sequence[Value]) -> tuple[Value, Value]:
+    def _locate(
+        self, row: Sequence[Value], positions: Sequence[Value], *, is_near: bool = False
+    ) -> tuple[Value, Value]:
         """On one axis of the source: the cell of the first tap, and the fraction that the weights depend on."""
         if self.taps > 1 and float_type(self.node.format) is F64:
-            cell, fraction = split_double(transformed(row, positions))
+            cell, fraction = split_double(transformed(row, positions), is_near=is_near)
         else:
-            cell, fraction = split_anchored(self.anchored(row, positions))
+            cell, fraction = split_anchored(self.anchored(row, positions), is_near=is_near)
         return cell - (self.taps - 1) // 2, fraction
 
     def _blend(self, fetch: Fetch, points: Sequence[Point], weights: Weights, unrolled: int) -> Parts:

@@ -38,7 +38,7 @@ class Inner(NamedTuple):
     """The innermost loops of a CPU's task, if something is done for them as a whole.
 
     The contiguous memory that they write is "staged" and then streamed, or "copied" by `memcpy` where it has no seam.
-    The row of pixels that they sample is "located".
+    The row of pixels that they sample is cut into regions, and its interior is "located".
     """
 
     loops: int

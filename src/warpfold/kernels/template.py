@@ -113,12 +113,20 @@ class Axis(NamedTuple):
 
 
 class Patch(NamedTuple):
-    """The square of the source that holds all taps of a block of lanes."""
+    """Lanes are a block of cells, and this square of the source holds all their taps."""
 
+    rows: int  # the unrolled variable along y
     pitch: int  # bytes between its columns
     row_bytes: int
     stride: Param  # bytes between its rows
     room: Param  # a patch that starts below this address ends inside the buffer
+
+
+class Row(NamedTuple):
+    """Lanes are whole pixels along x."""
+
+    pixels: int  # a power of two
+    margins: tuple[Param, Param]  # the cells before and after the taps, along x, that wide loads may reach
 
 
 class Interpolation(NamedTuple):
@@ -139,9 +147,7 @@ class Interpolation(NamedTuple):
     is_adjoint: bool
     fills_zero: bool  # any blend of that fill is exact
     is_finite: bool  # whether every tap is known to be
-    rows: int | None  # the unrolled variable along y, if lanes are arranged as blocks
-    patch: Patch | None
-    pixels: int  # in a vector, if lanes are whole pixels whose row is located beforehand; else 0
+    layout: Patch | Row | None  # of a CPU's lanes, unless they are a plain vector of cells
 
 
 Node = Access | Bits | Form | Operation | Select | Total | Picked | Interpolation

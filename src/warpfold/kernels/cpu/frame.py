@@ -1,6 +1,6 @@
 """The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -47,7 +47,7 @@ class _Task:
 
     def emit(self) -> None:
         if not self.template.inner_loops and not self.template.stretch:
-            self.tiles({})
+            self.tiles({}, self.evaluator())
             return
         with self.loops({}, len(self.firsts) - self.template.inner_loops) as outer:
             first, last = dict(outer), dict(outer)
@@ -55,16 +55,37 @@ class _Task:
                 first[k], last[k] = self.variable(self.firsts[k], first), self.variable(self.stop(k) - 1, last)
             evaluator, ends = self.evaluator(), (Point(first), Point(last))
             if stretch := self.template.stretch:
-                stretches.write(stretch, evaluator.memory, *ends, lambda stage: self.tiles(outer, stage=stage))
+                stretches.write(
+                    stretch, evaluator.memory, *ends, lambda stage: self.tiles(outer, self.evaluator(stage))
+                )
             else:
-                self.tiles(outer, located=evaluator.locate_row(*ends))
+                self.by_regions(outer, evaluator.by_region(*ends))
 
-    def tiles(self, outer: Mapping[int, Value], **buffers: Any) -> None:
+    def tiles(self, outer: Mapping[int, Value], evaluator: Evaluator) -> None:
         with self.loops(outer, len(self.firsts)) as variables:
-            self.evaluator(**buffers).tile(Point(variables))
+            evaluator.tile(Point(variables))
 
-    def evaluator(self, **buffers: Any) -> Evaluator:
-        return tile_evaluator(self.indexer, self.buffers._replace(**buffers), self.body, self.target, gpu=False)
+    def by_regions(
+        self, outer: dict[int, Value], regions: Sequence[tuple[Callable[[Point], Value], Evaluator]]
+    ) -> None:
+        """The next loop, as a loop for each region. In one loop, the rim's code would take the interior's registers."""
+        code, stop = self.indexer.code, self.stop(len(outer))
+
+        def at(iteration: Value) -> dict[int, Value]:
+            return {**outer, len(outer): self.variable(iteration, outer)}
+
+        def each_in_turn(first: Value) -> Value:
+            for run, evaluator in regions:
+                end = minimum(first + run(Point(at(first))), stop)
+                with code.when(first < end), code.loop(first, end) as iteration:
+                    self.tiles(at(iteration), evaluator)
+                first = end
+            return first
+
+        code.advance(self.firsts[len(outer)], stop, each_in_turn)
+
+    def evaluator(self, stage: Value | None = None) -> Evaluator:
+        return tile_evaluator(self.indexer, self.buffers._replace(stage=stage), self.body, self.target, gpu=False)
 
     @contextmanager
     def loops(self, outer: Mapping[int, Value], depth: int) -> Iterator[dict[int, Value]]:

@@ -20,36 +20,46 @@ Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 
 
 def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
-    """Blocks where their taps fit a patch, and rows where the taps of several channels must be gathered."""
-    statement = widened(statement, (2, 3, 4))
+    """Blocks where their taps fit a patch, and rows where they must be gathered."""
+    has_rows = sample.axes[0].cell in sample.source.address.terms and sample.axes[0].size > 1
+    statement = widened(statement, (2, 3, 4) if has_rows else ())
     found = sample_vars(statement, sample := statement.sample or sample)
     if sample.scattered:
         return _scatter(statement, sample, found, target.vector_bytes)
-    (x, *_), channel, _ = found
-    across, has_patch = sample.axes[0], target.permutes_bytes and patch_pitch(sample)
-    in_rows = bool(x and channel and not has_patch and across.size > 1 and across.cell in sample.source.address.terms)
-    pixels = _pixels(statement, sample, found) if in_rows else None
-    return pixels or _planes(statement, sample, found, target.vector_bytes, in_rows=in_rows)
+    (x, y, *_), channel, _ = found
+    lanes = target.vector_bytes // max(sample.format.size, 4)
+    if not x or not has_rows:
+        tiling, phase = _planes(statement, found, lanes)
+        return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*phase)])
+    if target.permutes_bytes and patch_pitch(sample) and y and y.extent >= BLOCK_WIDTH and x.extent >= lanes:
+        return _blocks(statement, found, lanes)
+    return (channel and _pixels(statement, sample, found)) or _rows(statement, found, lanes)
 
 
-def _planes(statement: Statement, sample: Sample, found: SampleVars, width: int, *, in_rows: bool) -> Schedule:
-    """Lanes are cells whose coordinates a few unrolled channels share."""
-    tiling, ((x, y, *_), channel, is_interleaved) = Tiling(statement), found
-    channels = channel.extent if channel else 1
-    lanes = floor_power(min(x.extent if x else 1, width // max(sample.format.size, 4)))
-    is_block = not in_rows and y and 1 < lanes // BLOCK_WIDTH <= y.extent
-    period = _period(statement.target, x, lanes) if is_block else 1
-    lane = tiling.tile(x, lanes // period * period, unit=period)
-    groups = 1 if is_interleaved and channels <= MAX_STEP else -(-channels // UNROLL)
-    unrolled = [tiling.unroll(channel, -(-channels // groups))] if channel else []
-    inside: Sides = {channel: channels} if is_interleaved and groups > 1 else {}
-    if in_rows:
-        return _located(tiling, tiling.phase(lane, *unrolled), {y: LOCATED_ROWS, **inside, x: 64}, 1)
-    if is_block:
-        unrolled.append(tiling.tile(y, lanes // BLOCK_WIDTH))
-    cells = math.prod([var.extent for var in statement.vars]) // channels
-    sides = {y: min(max(cells // (64 * TASK_COLUMNS), 8), TASK_ROWS), x: TASK_COLUMNS, **inside}  # 64 tasks, if it can
-    return Schedule("sample", _in_box(tiling, sides), [tiling.phase(lane, *unrolled)])
+def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1) -> tuple[Tiling, list[Var]]:
+    """A lane for cells along x, and a variable for a few unrolled channels that share their coordinates."""
+    tiling, ((x, *_), channel, is_interleaved) = Tiling(statement), found
+    lane = tiling.tile(x, floor_power(min(x.extent if x else 1, most)) // period * period, unit=period)
+    if not channel:
+        return tiling, [lane]
+    groups = 1 if is_interleaved and channel.extent <= MAX_STEP else -(-channel.extent // UNROLL)
+    return tiling, [lane, tiling.unroll(channel, -(-channel.extent // groups))]
+
+
+def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
+    period = math.gcd(_period(statement.target, found.spatial[0], lanes), lanes)
+    (tiling, phase), ((x, y, *_), channel, is_interleaved) = _planes(statement, found, lanes, period), found
+    inside: Sides = {channel: channel.extent} if channel and is_interleaved and channel in tiling.loops else {}
+    return _located(tiling, tiling.phase(*phase), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
+
+
+def _blocks(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
+    (x, y), channel, _ = found
+    tiling, phase = _planes(statement, found, lanes, _period(statement.target, x, lanes))
+    rows = tiling.tile(y, BLOCK_WIDTH)
+    cells = math.prod([var.extent for var in statement.vars if var is not channel])
+    sides = {y: min(max(cells // (64 * TASK_COLUMNS), 8), TASK_ROWS), x: TASK_COLUMNS}  # 64 tasks, if it can
+    return Schedule("sample", _in_box(tiling, sides), [tiling.phase(*phase, rows)])
 
 
 def _period(target: Read, x: Var | None, most: int) -> int:
