@@ -41,6 +41,7 @@ SCHEDULES = SAMPLES | {
     "warp-planes-of-doubles": warp("float64", (1, 5, 21, 35), SHEAR, (20, 70)),
     "warp-nearest-pixels": warp("uint8", (2, 21, 35, 3), SHEAR, (24, 64), interpolation="nearest", fill=7, **LAST),
     "warp-one-pixel": warp("uint8", (2, 1, 1, 3), SHEAR, (3, 5), interpolation="nearest", border="edge", **LAST),
+    "warp-odd-pixels": warp("uint16", (1, 21, 35, 3), SHEAR, (24, 64), border="wrap", **LAST),
     "warp-five-channels": warp("uint8", (1, 21, 35, 5), SHEAR, (24, 64), **LAST),
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),

@@ -141,3 +141,18 @@ def test_the_gradient_is_the_transpose_for_degenerate_matrices(backend, rng, int
     )
     expected = np.einsum("nsyx,nyxc->nsc" if last else "nsyx,ncyx->ncs", weights, cotangent)
     np.testing.assert_allclose(gradient, expected.reshape(shape), atol=200 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(("dtype", "last"), [("float32", False), ("float32", True), ("float64", False)])
+def test_a_matrixs_gradient_is_the_sum_of_its_channels(backend, rng, dtype, last):
+    """A few channels are summed as they are sampled. One matrix serves both images, which are in reverse order."""
+
+    def gradient(images, cotangent):
+        x, m = Input(images.shape, images.dtype, ()), Input((2, 3), MATRICES.dtype, ())
+        y = wf.warp_affine(Placeholder(x)[::-1], Placeholder(m), channels_last=last).step
+        return run(backend, vjp(Recipe("warp", (x, m), (y,), True), [1]), images, MATRICES[0], cotangent)[0]
+
+    axis = -1 if last else 1
+    images, cotangent = rng.standard_normal((2, 2, 21, 37, 3) if last else (2, 2, 3, 21, 37)).astype(dtype)
+    expected = sum(map(gradient, np.split(images, 3, axis), np.split(cotangent, 3, axis)))
+    np.testing.assert_allclose(gradient(images, cotangent), expected, atol=1e5 * np.finfo(dtype).eps)

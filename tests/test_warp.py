@@ -9,6 +9,8 @@ from tests import generate, peers, reference
 from tests.backends import GPU, LIBRARIES
 from tests.compare import COORDINATE_ERROR, assert_close, assert_same, assert_warped
 from tests.generate import chance, pick
+from tests.test_derivatives import ODD_MATRICES
+from warpfold.checking import checked
 
 IDENTITY = np.eye(2, 3)
 TILT = np.array([[0.92, 0.24, -4.31], [-0.2, 0.88, 3.09]])
@@ -206,3 +208,27 @@ def test_no_layout_or_batch_changes_a_bit(backend, rng, interpolation):
     assert_same(backend(wf.warp_affine, x[1, 2], matrix, (40, 51), **options), expected[1, 2, :40, :51])
     interleaved = backend(wf.warp_affine, x.transpose(0, 2, 3, 1).copy(), matrix, channels_last=True, **options)
     assert_same(interleaved, expected.transpose(0, 2, 3, 1))
+
+
+# Each takes another way through a CPU's rows: wide loads of taps, whole pixels, odd pixels, and float64 fractions.
+@pytest.mark.parametrize(
+    ("dtype", "channels", "interpolation", "border"),
+    [
+        ("uint16", 3, "linear", "constant"),
+        ("uint8", 5, "cubic", "reflect"),
+        ("float32", 3, "nearest", "constant"),
+        ("float64", 1, "linear", "constant"),
+    ],
+)
+@pytest.mark.backends("cpu-checked")
+def test_rows_are_cut_into_regions_at_the_right_cells(backend, rng, dtype, channels, interpolation, border):
+    """A GPU's kernel tests each sample, and so is the reference. Most of these put samples right on a boundary."""
+    linear = rng.choice([0, 0, 1, 1, -1, 0.5, -0.25, 1e-9, 3, 1e5], (400, 2, 2))
+    shifts = rng.integers(-8, 60, (400, 2, 1)) / 2 + rng.choice([0, 0, 1e-7, -1e-7, 1e-3, -1e-3], (400, 2, 1))
+    matrix = np.concatenate([ODD_MATRICES, np.concatenate([linear, shifts], axis=2)])
+    x = generate.numbers(rng, (19, 29, channels), dtype)
+    options = {"inverse": True, "interpolation": interpolation, "border": border, "fill": 7, "channels_last": True}
+    for image in (x, x[::-1, ::-1]):
+        with checked("cuda"):
+            expected = wf.warp_affine(image, matrix, (6, 37), **options)
+        assert_same(backend(wf.warp_affine, image, matrix, (6, 37), **options), expected)

@@ -132,18 +132,22 @@ class Evaluator:
         return merged
 
     def _total(self, node: Total, points: Sequence[Point], guards: Guards) -> list[Value]:
-        def add_tap(tap: Value | int, sums: Sequence[Value]) -> list[Value]:
-            terms = self.vectors(node.value, [point.bind(node.tap, tap) for point in points], guards)
-            return [self.arithmetic.apply("add", pair, [node.format] * 3) for pair in zip(sums, terms)]
+        def add_taps(taps: Sequence[Value | int], sums: Sequence[Value]) -> list[Value]:
+            terms = self.vectors(node.value, [point.bind(node.tap, tap) for tap in taps for point in points], guards)
+            sums = list(sums)
+            for k, term in zip(itertools.cycle(range(len(sums))), terms):
+                sums[k] = self.arithmetic.apply("add", (sums[k], term), [node.format] * 3)
+            return sums
 
         sums = [self.code.constant(integer(node.format.size), 0).splat(self.body.lanes)] * len(points)
         if isinstance(node.taps, int):
-            for tap in range(node.taps):
-                sums = add_tap(tap, sums)
+            at_once = node.taps if interpolation(node) else 1  # a warp's channels share their coordinates
+            for tap in range(0, node.taps, at_once):
+                sums = add_taps(range(tap, tap + at_once), sums)
             return sums
         if isinstance(node.taps, Form):
             limits = [self.indexer.index(node.taps, self.memory.every_lane(point)) for point in points]
             count = pack([limit.greatest().to(self.indexer.scalar_type) for limit in limits]).greatest()
         else:
             count = self.indexer.number(node.taps)
-        return self.code.accumulate(count, sums, add_tap)
+        return self.code.accumulate(count, sums, lambda tap, sums: add_taps([tap], sums))

@@ -22,13 +22,17 @@ class Buffers(NamedTuple):
     pointers: Sequence[Value]  # to each buffer's first cell
     shared: Value | None = None
     fault: Value | None = None  # in the checked mode
-    ahead: Mapping[int, Value] = {}  # for some buffers, how far from each access to prefetch
+    ahead: Mapping[int, Value | int] = {}  # for some buffers, how far from each access to prefetch
     stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
 
 
 class Memory:
     def __init__(self, indexer: Indexer, buffers: Buffers, body: Body, *, gpu: bool) -> None:
         self.code, self.indexer, self.buffers, self.body, self.gpu = indexer.code, indexer, buffers, body, gpu
+
+    def prefetching(self, ahead: Mapping[int, Value | int]) -> Memory:
+        """The same, but on a CPU each load from one of these buffers also asks for what lies that far on."""
+        return self if self.gpu else Memory(self.indexer, self.buffers._replace(ahead=ahead), self.body, gpu=False)
 
     def every_lane(self, point: Point) -> Point:
         return point.bind(self.body.lane, self.code.lanes(self.indexer.lane_type, self.body.lanes))

@@ -70,10 +70,7 @@ class Sampler:
                 lambda: self.fills(points),
             )
 
-        memory = self.memory
-        if ahead:
-            buffers = memory.buffers._replace(ahead={self.source.buffer: self.distance_to_row(ahead)})
-            memory = Memory(self.indexer, buffers, memory.body, gpu=False)
+        memory = self.memory.prefetching({self.source.buffer: self.distance_to_row(ahead)}) if ahead else self.memory
         interior = partial(self.interpolate, memory, node.interior, inside, weights, node.unrolled[0])
         return code.choose(self.is_valid & is_interior, interior, elsewhere, likely=True)
 

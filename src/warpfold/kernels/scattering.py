@@ -2,41 +2,56 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from contextlib import nullcontext
-from functools import partial
 
 from warpfold.jit.shuffles import concatenate, interleave
-from warpfold.jit.value import Value, vector, where
+from warpfold.jit.value import Value, maximum, minimum, vector, where
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.numbers import float_type
 from warpfold.kernels.sampling import Sampler, Weights, weight_of
 from warpfold.kernels.template import Access, Node, Select, Test
 from warpfold.program.values import REACH
 
-_PREFETCH_ROWS = 8
+_PREFETCH_ROWS, _PREFETCH_BYTES = 8, 2048  # ahead in the source, and in the samples
 Term = tuple[Point, Value]  # where the lanes add, and what
 
 
 class Scatterer(Sampler):
     def scatter(self, points: Sequence[Point]) -> None:
-        node, lanes = self.node, self.memory.every_lane(points[0])
+        node, code, lanes = self.node, self.code, self.memory.every_lane(points[0])
         firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in node.axes])
         kind = float_type(node.format)
-        parts = [[bits.view(kind) for bits in self.evaluate(self.memory, part, points)] for part in node.scattered]
+        if self.taps == 1:
+            weights = [[code.constant(kind, 1.0)]] * len(firsts)
+        memory = self.memory.prefetching(dict.fromkeys(range(self.indexer.template.buffers), _PREFETCH_BYTES))
+        parts = [[bits.view(kind) for bits in self.evaluate(memory, part, points)] for part in node.scattered]
         operands = list(zip(*parts))
 
-        def into(source: Node, names: Sequence[int], shift: int, unrolled: int) -> None:
-            at = self.bound(points, names, [first + shift for first in firsts])
-            self._add(source, self._terms(source, at, weights, unrolled, self.code.constant(kind, 1.0), operands))
+        def into(source: Node, names: Sequence[int], unrolled: int, firsts: Sequence[Value], weights: Weights) -> None:
+            at = self.bound(points, names, firsts)
+            self._add(source, self._terms(source, at, weights, unrolled, code.constant(kind, 1.0), operands))
 
-        def elsewhere() -> None:
-            with self.code.when(self.touches(firsts, self.taps).any()) if node.border == "constant" else nullcontext():
-                into(node.anywhere, [axis.far for axis in node.axes], REACH, 0)
+        def interior() -> None:
+            moved = zip(*map(self._moved_in, firsts, weights, self.sizes)) if moves_in else (firsts, weights)
+            into(node.interior, [axis.cell for axis in node.axes], node.unrolled[0], *moved)
 
-        with self.code.when(self.is_valid):
-            interior = partial(into, node.interior, [axis.cell for axis in node.axes], 0, node.unrolled[0])
-            self.code.branch(self.lies_inside(firsts, self.taps).all(), interior, elsewhere)
+        def anywhere() -> None:
+            into(node.anywhere, [axis.far for axis in node.axes], 0, [first + REACH for first in firsts], weights)
+
+        is_constant = node.border == "constant"
+        moves_in = is_constant and not self.memory.gpu  # adding zeros is quicker than a branch for each lane
+        with code.when(self.is_valid & self.touches(firsts, self.taps).any() if is_constant else self.is_valid):
+            fits = self.lies_inside([size & 0 for size in self.sizes] if moves_in else firsts, self.taps)
+            code.branch(fits.all(), interior, anywhere)
+
+    def _moved_in(self, first: Value, weights: Sequence[Value], size: Value) -> tuple[Value, list[Value]]:
+        """One axis's taps, moved inside the source. Cells keep their weights, and those that had none get zero."""
+        moved = minimum(maximum(first, 0), size - self.taps)
+        shifted = [self.code.constant(weights[0].element, 0.0)] * self.taps
+        for new, old in itertools.product(range(self.taps), repeat=2):
+            shifted[new] = where((moved - first).equals(old - new), weights[old], shifted[new])
+        return moved, shifted
 
     def _terms(
         self,
@@ -55,7 +70,7 @@ class Scatterer(Sampler):
 
         def visit(tap: Value | int) -> list[Term]:
             at = [point.bind(self.node.axes[len(inner)].tap, tap) for point in points]
-            product = weight * weight_of(own, tap).to(weight.element) if self.taps > 1 else weight
+            product = weight * weight_of(own, tap).to(weight.element)
             return self._terms(source, at, inner, unrolled, product, operands)
 
         if len(inner) < unrolled:
@@ -89,7 +104,7 @@ class Scatterer(Sampler):
                 kind, size = vector(run[0].element, len(run)), len(run) * source.size
                 own = common if offsets is None else common + memory.apart(offsets)[lane]
                 pointer = memory.span(source, own + (end - size), size)
-                if lane % 2 == 0:
+                if lane % 4 == 0:
                     code.prefetch(code.offset(pointer, ahead))
                 term = code.load(code.offset(staged[common, offsets, end], lane * size), kind)
                 code.store(pointer, code.load(pointer, kind) + term)

@@ -18,15 +18,15 @@ UNROLL = 4  # vectors in one iteration on a CPU, where they share index work
 
 class SampleVars(NamedTuple):
     spatial: list[Var | None]  # x first; None for an axis of one cell
-    channel: Var | None  # of the variables that share coordinates, the nearest in the source
+    channel: Var | None  # of the variables that share coordinates, the nearest in the source; unless a sum has one
     is_interleaved: bool  # whether channels are contiguous in the source
 
 
 def sample_vars(statement: Statement, sample: Sample) -> SampleVars:
     spatial = [next(iter(axis.position.vars), None) for axis in sample.axes]
     taken = {*spatial, *[var for index in values.indices(sample.matrix) for var in index.vars]}
-    source = sample.source
-    channel, stride = next(iter(by_stride(source, [var for var in statement.vars if var not in taken])), (None, 0))
+    source, free = sample.source, [var for var in statement.vars if var not in taken and not statement.sums]
+    channel, stride = next(iter(by_stride(source, free)), (None, 0))
     return SampleVars(spatial, channel, channel is not None and stride == source.format.size)
 
 

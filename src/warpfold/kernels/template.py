@@ -156,6 +156,8 @@ Node = Access | Bits | Form | Operation | Select | Total | Picked | Interpolatio
 def interpolation(node: Node) -> Interpolation | None:
     if isinstance(node, Operation):
         return next(filter(None, map(interpolation, node.operands)), None)
+    if isinstance(node, Total):
+        return interpolation(node.value)
     return node if isinstance(node, Interpolation) else None
 
 

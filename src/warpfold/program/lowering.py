@@ -16,8 +16,8 @@ from warpfold.program.index import Index, Var
 from warpfold.program.recipe import Recipe, in_order
 from warpfold.program.statement import Statement, simplify
 from warpfold.program.steps import Constant, Coordinates, Elementwise, Input, Pad, Reshape, Roll, Shape, Step
-from warpfold.program.sums import Unpad, Unslice
-from warpfold.program.values import Apply, Literal, Read, Sample, Value
+from warpfold.program.sums import Total, Unpad, Unslice
+from warpfold.program.values import Apply, Literal, Read, Sample, Sum, Value
 from warpfold.program.warp import Resampling, Warp
 from warpfold.program.warp_adjoint import Scatter, WarpAdjoint
 
@@ -137,6 +137,10 @@ class _Lowering:
             if type(later) is Elementwise:
                 operands = [value if operand is first else puller(operand, at) for operand in later.operands]
                 value = Apply(later.operation, tuple(operands), format_of(later.dtype))
+            elif type(later) is Total:
+                (channel,) = at[later.axis].vars
+                variables.remove(channel)
+                value, at = Sum(channel, None, value, value.format), [*at[: later.axis], *at[later.axis :][1:]]
             else:
                 at = later.destination(at) or at
             first = later
@@ -159,7 +163,7 @@ class _Lowering:
         self.program.statements.append(Statement(tuple(variables), sample.source, sample))
 
     def _path_to_warp(self, step: Step) -> list[Step] | None:
-        """The steps from `step` down to a warp, if each of the warp's cells becomes one cell of `step`."""
+        """The steps from `step` down to a warp, if each of the warp's cells goes into one cell of `step`."""
         if step in self.stored or not step.operands:
             return None
         if type(step) is Warp:
@@ -168,9 +172,22 @@ class _Lowering:
             path = next(filter(None, map(self._path_to_warp, step.operands)), None)
         else:
             path = self._path_to_warp(step.operands[0])
-            if path and step.destination([ix.ZERO] * len(step.operands[0].shape)) is None:
+            if (
+                path
+                and step.destination([ix.ZERO] * len(step.operands[0].shape)) is None
+                and not _adds_channels(step, path)
+            ):
                 return None
         return [step, *path] if path else None
+
+
+def _adds_channels(step: Step, path: Sequence[Step]) -> bool:
+    """Whether `step` sums the few channels of the warp that `path` ends in, as the gradient of its matrix does."""
+    *between, warp = path
+    if type(step) is not Total or type(warp) is not Warp or any(type(x) not in (Reshape, Elementwise) for x in between):
+        return False
+    summed, image = step.operands[0].shape[step.axis :], warp.shape[-warp.rank - 1 :]
+    return 1 < summed[0] == image[0] <= 4 and math.prod(summed) == math.prod(image)
 
 
 def _nesting(step: Step) -> int:

@@ -11,6 +11,7 @@ from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars, widened
 from warpfold.kernels.template import BLOCK_WIDTH, MAX_ROW
+from warpfold.program import values
 from warpfold.program.index import Guard, Index, Nested, Var, border, divide, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
@@ -29,8 +30,8 @@ def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     (x, y, *_), channel, _ = found
     lanes = target.vector_bytes // max(sample.format.size, 4)
     if not x or not has_rows:
-        tiling, phase = _planes(statement, found, lanes)
-        return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*phase)])
+        tiling, static = _planes(statement, found, lanes)
+        return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*static)])
     if target.permutes_bytes and patch_pitch(sample) and y and y.extent >= BLOCK_WIDTH and x.extent >= lanes:
         return _blocks(statement, found, lanes)
     return (channel and _pixels(statement, sample, found)) or _rows(statement, found, lanes)
@@ -47,19 +48,31 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
 
 
 def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
-    period = math.gcd(_period(statement.target, found.spatial[0], lanes), lanes)
-    (tiling, phase), ((x, y, *_), channel, is_interleaved) = _planes(statement, found, lanes, period), found
+    (x, y, *_), channel, is_interleaved = found
+    tiling, static = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
     inside: Sides = {channel: channel.extent} if channel and is_interleaved and channel in tiling.loops else {}
-    return _located(tiling, tiling.phase(*phase), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
+    return _located(tiling, tiling.phase(*static), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
 
 
 def _blocks(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
     (x, y), channel, _ = found
-    tiling, phase = _planes(statement, found, lanes, _period(statement.target, x, lanes))
+    tiling, static = _planes(statement, found, lanes, _period(statement.target, x, lanes))
     rows = tiling.tile(y, BLOCK_WIDTH)
     cells = math.prod([var.extent for var in statement.vars if var is not channel])
     sides = {y: min(max(cells // (64 * TASK_COLUMNS), 8), TASK_ROWS), x: TASK_COLUMNS}  # 64 tasks, if it can
-    return Schedule("sample", _in_box(tiling, sides), [tiling.phase(*phase, rows)])
+    phase, target = tiling.phase(*static, rows), statement.target.address.terms
+    has_planes = channel and abs(target.get(channel, 0)) > LINE  # more streams of stores than the hardware follows
+    ahead = _operands(phase) + [phase.statement.target] * bool(has_planes)
+    horizon = BLOCK_WIDTH * max([abs(read.address.terms.get(rows, 0)) for read in ahead], default=0)
+    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=ahead, horizon=horizon)
+
+
+def _operands(phase: Phase) -> list[Read]:
+    """The reads of other images, which the samples are combined with."""
+    sample, reads = phase.statement.sample, [part for part in values.walk(phase.statement.value) if type(part) is Read]
+    assert sample
+    position = sample.axes[0].position.vars - {phase.lane}
+    return [read for read in reads if not position.isdisjoint(read.address.vars)]
 
 
 def _period(target: Read, x: Var | None, most: int) -> int:
@@ -97,8 +110,8 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
 
 def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:
     """A row is located before the last `loops` of the box."""
-    inner, written = Inner(loops, "located"), [phase.statement.target]
-    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=written, horizon=1024, inner=inner)
+    inner, ahead = Inner(loops, "located"), [*_operands(phase), phase.statement.target]
+    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=ahead, horizon=1024, inner=inner)
 
 
 def _in_box(tiling: Tiling, sides: Sides) -> list[Loop]:
