@@ -188,3 +188,14 @@ def test_degenerate_shapes(backend, rng, shape):
 
 def test_padding_an_empty_array_gives_fill(backend):
     assert_same(backend(wf.pad, np.zeros((0, 3), "int32"), 1, fill=7), np.full((2, 5), 7, "int32"))
+
+
+@pytest.mark.parametrize("shape", [(70, 3, 20), (9, 5, 4, 3)])
+@pytest.mark.parametrize("step", [1, -1])
+def test_rolls_of_a_transposed_array(backend, rng, shape, step):
+    x = generate.bits(rng, shape, "uint8")[..., ::step].T
+    axes = tuple(range(x.ndim))
+    for shift in rng.integers(-99, 99, (3, x.ndim)).tolist():
+        assert_same(backend(wf.roll, x, shift, axes), np.roll(x, shift, axes))
+        flipped = wf.fuse(lambda x, shift: wf.flip(wf.roll(x, shift, axes), 0))
+        assert_same(backend(flipped, x, shift), np.roll(x, shift, axes)[::-1])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
-from warpfold.program.index import ZERO, Guard, Index, Nested, Substitution, Var, border, term, unflatten
+from warpfold.program.index import ZERO, Guard, Index, Nested, Offset, Substitution, Var, border, term, unflatten
 from warpfold.program.values import Read, Sample, Sum, Value
 
 
@@ -108,6 +108,18 @@ def absorbed(statement: Statement, vector_bytes: int) -> Statement:
     changed = statement._replace(value=values.rebuild(statement.value, into_wrap, into_guard))
     merged = _merge_adjacent(changed, changed.expressions()[0])
     return statement if channel in merged.vars else merged
+
+
+def rolled_on_storing(statement: Statement, var: Var) -> Statement:
+    """If `var` is read only through a roll: the same work in the source's order, with the seam in the target."""
+    found, atoms = statement.expressions()
+    users = [index for index in found[1:] if var in index.terms]
+    rolls = [atom for atom in atoms if [atom.index] == users and (atom.mode, atom.size) == ("wrap", var.extent)]
+    if len(rolls) != 1 or abs(sign := users[0].terms[var]) != 1 or users[0].vars != {var}:
+        return statement
+    shift = -sign * users[0].evaluate({var: 0}) % var.extent
+    stored = border(term(var, sign) + term(Offset(shift, var.hi)), var.extent, "wrap")
+    return statement.replace({rolls[0]: term(var), var: stored}, statement.vars)
 
 
 def _splits(atoms: Iterable[Nested], splittable: set[Var]) -> dict[Var, tuple[Var, Var]]:

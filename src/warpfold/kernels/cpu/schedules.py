@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Container
+
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
 from warpfold.kernels.cpu.blocking import blocked, is_streamed
 from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
-from warpfold.kernels.cpu.tables import Table
+from warpfold.kernels.cpu.tables import MAX_CELLS, Table
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
+from warpfold.kernels.shearing import overlap_of, sheared
 from warpfold.kernels.structure import (
     MAX_STEP,
     UNROLL,
@@ -24,7 +28,7 @@ from warpfold.kernels.structure import (
     widest_item,
 )
 from warpfold.program.index import Var, term
-from warpfold.program.statement import Statement, absorbed
+from warpfold.program.statement import Statement, absorbed, rolled_on_storing
 from warpfold.program.values import Read
 
 
@@ -39,6 +43,8 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if tiles := _pixel_tiles(statement, width):
         return tiles
     read, inner, lanes = main_read(statement), statement.vars[-1], width // widest_item(statement)
+    if patches := _patches(statement, lanes):
+        return patches
     if period := phase_period(read, inner):
         is_sparse = 2 * inner.extent <= lanes * period
         return (is_sparse and _shuffle(statement, target, 1)) or _phases(statement, period, lanes)
@@ -93,23 +99,51 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     return blocked("rows", tiling, tiling.phase(*tiling.vectors(inner, lanes, UNROLL)))
 
 
+def _patches(statement: Statement, lanes: int) -> Schedule | None:
+    """A sheared sum, for patches that overlap deeply or are strided and have no channels. Shallow ones share masks across a batch."""
+    if not (overlap := overlap_of(statement)):
+        return None
+    is_deep = overlap.is_deep(size := main_read(statement).format.size)
+    if not (is_deep or (len(overlap.row) == 1 and overlap.period > size)):
+        return None
+    if not (found := sheared(statement, overlap, lanes) or sheared(statement, overlap, lanes // 2)):
+        return None
+    tiling, phase = found
+    tied = frozenset[Var]().union(*knots(statement))
+    return blocked("rows", tiling, phase if is_deep else _in_copies(tiling, phase, tied))
+
+
+def _in_copies(tiling: Tiling, phase: Phase, tied: Container[Var]) -> Phase:
+    """The phase, unrolled along a variable that is not yet tiled or `tied`, if one has enough values."""
+    free = [var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]
+    for var in reversed(free):
+        if -var.extent % UNROLL <= var.extent // 8:
+            copy = tiling.tile(var, UNROLL)
+            return Phase(phase.statement.replace({var: tiling.replacements[var]}, ()), phase.lane, (copy,))
+    return phase
+
+
 def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
     """Replay a table for each outer point; for a few at once if its loads or a short loop would be most of the work."""
     if not (table := shuffled(statement, target, most)):
         return None
-    tiling, statement, unrolled = table.tiling, table.statement, []
-    free = [var for var, loop in tiling.loops.items() if loop.var is var and var not in table.tied]
-    free = [var for var in free if -var.extent % UNROLL <= var.extent // 8]
-    if free and (table.windows > 2 or table.vector.extent <= 2):
-        unrolled.append(tiling.tile(free[-1], UNROLL))
-        statement = statement.replace({free[-1]: tiling.replacements[free[-1]]}, ())
+    tiling, phase = table.tiling, Phase(table.statement, table.lane)
+    if table.windows > 2 or table.vector.extent <= 2:
+        phase = _in_copies(tiling, phase, table.tied)
     tiling.loops[table.vector] = Loop(table.vector)
-    return blocked("shuffle", tiling, Phase(statement, table.lane, tuple(unrolled)))._replace(table=table.table)
+    return blocked("shuffle", tiling, phase)._replace(table=table.table)
 
 
 def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
     """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
-    (nearest, _), *others = by_stride(read, statement.vars)
+    (nearest, _), *others = strides = by_stride(read, statement.vars)
+    # Each lane has its own store anyway, but a seam would give each its own load too.
+    cells = 1
+    for var, _ in strides:
+        if var is statement.vars[-1] or cells >= width:
+            break
+        statement, cells = rolled_on_storing(statement, var), cells * var.extent
+    read = main_read(statement)
     tiles, size = _tiles(statement, read, nearest, width), read.format.size
     for var, distance in others[:1]:
         is_row = var is not statement.vars[-1] and distance <= MAX_STEP * size and not distance % size
@@ -146,10 +180,9 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     sources = contiguous_group(read, along, free, 4 * lanes if is_ragged else 0)
     wanted = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
-    statement, across = statement.group(
-        contiguous_group(target, across, [var for var in free if var not in sources], wanted)
-    )
-    statement, along = statement.group(sources)
+    targets = contiguous_group(target, across, [var for var in free if var not in sources], wanted)
+    statement, across = statement.group(_tabulable(targets, rows))
+    statement, along = statement.group(_tabulable(sources, lanes))
     table = Table()
     tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
     lane = tiling.tile(along, floor_power(min(along.extent, lanes)))
@@ -159,6 +192,12 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
     return blocked("tiles", tiling, tiling.phase(lane, row), transposes=True)._replace(table=bytes(table.content))
+
+
+def _tabulable(group: list[Var], side: int) -> list[Var]:
+    """A group without its slowest variable, if that makes it too long for a table and the rest fills a tile."""
+    rest = math.prod([var.extent for var in group[1:]])
+    return group[1:] if rest * group[0].extent > MAX_CELLS and rest >= side > 1 else group
 
 
 def _phases(statement: Statement, period: int, most: int) -> Schedule:

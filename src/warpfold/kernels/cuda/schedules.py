@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from warpfold.kernels.cuda.frame import THREADS, WARP
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
+from warpfold.kernels.shearing import overlap_of, sheared
 from warpfold.kernels.structure import (
     MAX_STEP,
     aligned_lanes,
@@ -41,6 +42,10 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
+    overlap = overlap_of(statement)
+    if overlap and overlap.is_deep(read.format.size) and (found := sheared(statement, overlap, WARP // 4)):
+        tiling, phase = found  # a quarter of a warp for each tile, so that a patch covers most of its threads
+        return Schedule("rows", [*tiling.loops.values(), Loop(phase.lane)], [Phase(phase.statement, Var(1))])
     if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
         return _phases(statement, period, buffers)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
