@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from warpfold.jit.value import I8, I32, I64, POINTER, Operand, Type, Value, vector
+from warpfold.jit.value import I8, I32, I64, POINTER, Operand, Type, Value, bits_in, vector
 
 T = TypeVar("T")
 VOID = ir.VoidType()
@@ -121,8 +121,8 @@ class Function:
         self.builder.store(value.ir, pointer.ir, align=align)
 
     def stream(self, pointer: Value, value: Value) -> None:
-        """Store a whole cache line past the caches."""
-        store = self.builder.store(value.ir, pointer.ir, align=64)
+        """Store a vector past the caches, at a multiple of its size."""
+        store = self.builder.store(value.ir, pointer.ir, align=value.lanes * bits_in(value.element) // 8)
         store.set_metadata("nontemporal", self.module.add_metadata([I32(1)]))
 
     def prefetch(self, pointer: Value) -> None:

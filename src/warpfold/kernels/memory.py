@@ -258,8 +258,12 @@ class Memory:
             self._prefetch_ahead(buffer, pointer, size)
             code.store(pointer, value.view(I32) if self._moves_as_words(value.ir.type) else value, align)
 
-        if self.indexer.template.streams and size == 64:
-            code.branch((code.address(pointer) & 63).equals(0), lambda: code.stream(pointer, value), through_cache)
+        def past_caches() -> None:
+            for k, piece in enumerate(regroup([value.view(I32)], unit // 4)):
+                code.stream(code.offset(pointer, unit * k), code.opaque(piece, "v") if unit < size else piece)
+
+        if (unit := self.indexer.template.streams) and size == 64:
+            code.branch((code.address(pointer) & unit - 1).equals(0), past_caches, through_cache)
         else:
             through_cache()
 

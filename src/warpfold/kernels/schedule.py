@@ -53,7 +53,7 @@ class Schedule(NamedTuple):
     shared_bytes: int = 0
     prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
     horizon: int = 1 << 62  # bytes past an access beyond which nothing is prefetched
-    streams: bool = False  # whether whole cache lines are stored past the caches
+    streams: int = 0  # if whole cache lines are stored past the caches, the bytes of each piece of one
     table: bytes = b""
     inner: Inner | None = None
 

@@ -55,7 +55,7 @@ def signature(x: Array) -> Hashable:
         pointer, dtype = x.data_ptr(), x.dtype
         return (
             x.shape,
-            x.stride(),
+            x.is_contiguous() or x.stride(),
             dtype,
             x.is_cpu or x.device,
             pointer % MAX_ALIGNMENT if pointer else None,

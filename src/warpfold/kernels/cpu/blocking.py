@@ -18,6 +18,8 @@ from warpfold.program.values import Read
 from warpfold.runtime import caches
 
 LARGE = 4 << 20  # bytes of a result, below which it is never streamed
+# Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
+PIECE = 16
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
@@ -62,7 +64,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     fills_lines = transposes or phase.lane.extent * target.format.size == LINE
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
-    if not (streams and is_long) and _overflows(statement, 1.5):  # even rows stream only if the array starts on a line
+    if not (streams and is_long) and _overflows(statement, 1.5):  # even short rows are as fast or faster that way
         loops = walk.in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
@@ -71,7 +73,8 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
-    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=streams)
+    piece = LINE if transposes else PIECE
+    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=piece * streams)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
     return schedule._replace(horizon=HORIZON) if is_forward else schedule
 
