@@ -177,7 +177,7 @@ class _Body:
         # The rare path loops over its taps, unless they are few and cheap or must be loaded together.
         taps = [axis.tap for axis in axes]
         few = math.prod([tap.extent for tap in taps]) <= 8
-        is_cheap = self.gpu or not self.gathered or self.pixels == 1
+        is_cheap = self.gpu or not self.gathered or 0 < self.pixels <= 4
         unrolled = len(axes) if few else 1, len(axes) if few and is_cheap else 0
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)

@@ -161,7 +161,9 @@ class _PatchMemory(Memory):
             for y in range(PATCH_SIDE)
         ]
         x, y = self.cells
-        if pitch <= 2:  # one word holds both neighbours
+        if pitch == 1:  # one word holds all four taps
+            word, byte = self._words(rows, x, y), 2 * row + column
+        elif pitch == 2:  # or both neighbours
             word, byte = self._words(rows, x, y + row), byte + column * pitch
         else:  # a lookup reaches four of these rows, and every lane needs one even and one odd
             even, odd = self._words(rows[::2], x + column, y + 1 >> 1), self._words(rows[1::2], x + column, y >> 1)
@@ -169,13 +171,16 @@ class _PatchMemory(Memory):
         return (word >> 8 * byte).to(integer(ceil_power(access.size)))
 
     def _words(self, rows: Sequence[Value], x: Value, y: Value) -> Value:
-        """For each lane, the four bytes that start at its pixel."""
+        """For each lane, four bytes from its pixel on. If pixels are bytes, the last two are from the row below."""
         half, pitch = len(rows) // 2, self.patch.pitch
         table = concatenate(rows[:half]), concatenate(rows[half:])
         if pitch == 4:
             return look_up(*table, y * PATCH_SIDE + x)
         starts = (y * self.patch.row_bytes + (x + x + x if pitch == 3 else x * pitch)).view(I8)
-        indices = starts.pick([lane & ~3 for lane in range(starts.lanes)]) + (self.code.lanes(I8, starts.lanes) & 3)
+        steps = [0, 1, self.patch.row_bytes, self.patch.row_bytes + 1] if pitch == 1 else [0, 1, 2, 3]
+        indices = starts.pick([lane & ~3 for lane in range(starts.lanes)]) + self.code.constant(
+            starts.ir.type, steps * x.lanes
+        )
         return look_up(*table, indices).view(I32)
 
 

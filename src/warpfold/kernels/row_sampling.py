@@ -56,9 +56,14 @@ class RowSampler(Sampler):
         return [each.pick(lanes) for each in sample(points)]
 
     def _rim(self, points: Sequence[Point]) -> list[Value]:
-        lanes = self.memory.every_lane(points[0])
-        firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in self.node.axes])
+        x, *others = self._origin(points[0])
+        xs = self.code.lanes(I32, self.row.pixels) + x if self.row.pixels > 1 else x
+        firsts, fractions = zip(*[self._locate(row, [xs, *others]) for row in self.matrix])
+        weights = self.weights(list(map(self.memory.spread, fractions)))
         return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
+
+    def touches(self, firsts: Sequence[Value], side: int) -> Value:
+        return self.memory.spread(super().touches(firsts, side))
 
     def _locate_row(self, first: Point, last: Point, interior: Span) -> list[Value]:
         """Arrays by x: the address of each first tap, then each fraction."""
@@ -87,9 +92,8 @@ class RowSampler(Sampler):
         (addresses, *fractions), index, real = arrays, self.indexer.lane_type, float_type(node.format)
         starts = [code.load(_item(_item(addresses, index, x), index, k), index) for k in range(pixels)]
         self._prefetch(points, added, starts)
-        owners = [lane // self.memory.slots for lane in range(self.lanes)]
-        spread = [code.load(_item(each, real, x), vector(real, pixels)).pick(owners) for each in fractions]
-        weights = self.weights(spread)
+        loaded = [code.load(_item(each, real, x), vector(real, pixels)) for each in fractions]
+        weights = self.weights(list(map(self.memory.spread, loaded)))
         corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]
         return self.interpolate(_Pixels(self, (added, starts)), node.interior, corners, weights, node.unrolled[0])
 
@@ -113,7 +117,7 @@ def _item(array: Value, kind: Type, index: Value | int) -> Value:
 
 
 class _Pixels(Memory):
-    """Gathers a pixel at a time. Each has a power of two of lanes, since LLVM takes other vectors apart at branches."""
+    """Indexes and gathers by pixels. Each has a power of two of lanes, since LLVM takes others apart at branches."""
 
     def __init__(self, sampler: RowSampler, located: tuple[Value, Sequence[Value]] | None = None) -> None:
         """With `located`, what is already in the pixels' addresses, and those addresses."""
@@ -125,9 +129,16 @@ class _Pixels(Memory):
         self.meant = [first + channel for first in range(0, lanes, self.channels) for channel in self.within]
         super().__init__(given.indexer, given.buffers, given.body._replace(lanes=len(self.meant)), gpu=False)
 
+    def spread(self, by_pixel: Value) -> Value:
+        """Each pixel's value in all of its lanes."""
+        return by_pixel.pick([lane // self.slots for lane in range(self.body.lanes)]) if by_pixel.lanes else by_pixel
+
     def every_lane(self, point: Point) -> Point:
         lanes = self.code.constant(vector(self.indexer.lane_type, len(self.meant)), self.meant)
         return point.bind(self.body.lane, lanes)
+
+    def mask(self, guards: Guards, point: Point) -> Value:
+        return self.spread(super().mask(guards, point))
 
     def load(self, access: Access, point: Point, guards: Guards) -> Value:
         if access.word:
@@ -149,8 +160,7 @@ class _Pixels(Memory):
             tap = self.sampler.node.axes[0].tap
             point, first = point.bind(tap, 0), point.unrolled(tap) * self.channels
         common, literal, starts = self.places(access, point, guards, 0)
-        starts = starts if self.located else starts[:: self.slots]
-        words = [self._word(access, common, literal, start) for start in starts]
+        words = [self._word(access, common, literal, start) for start in starts[: self.sampler.row.pixels]]
         whole = concatenate(words)
         return whole.pick([k + first + c for k in range(0, whole.lanes, words[0].lanes) for c in self.within])
 

@@ -45,7 +45,7 @@ def overlap_of(statement: Statement) -> Overlap | None:
 
 
 def sheared(statement: Statement, overlap: Overlap, side: int) -> tuple[Tiling, Phase] | None:
-    """A tiling by `side` cells of a row, and its phase, whose lanes they are. None if a patch's row is not contiguous."""
+    """A tiling by `side` cells of a row, and a phase with those as lanes. None if patches have gaps."""
     statement, row = statement.group(overlap.row)
     if row.extent < side:
         return None

@@ -9,7 +9,16 @@ from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.boxes import LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
-from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, floor_power, patch_pitch, sample_vars, widened
+from warpfold.kernels.structure import (
+    MAX_STEP,
+    UNROLL,
+    SampleVars,
+    by_stride,
+    floor_power,
+    patch_pitch,
+    sample_vars,
+    widened,
+)
 from warpfold.kernels.template import BLOCK_WIDTH, MAX_ROW
 from warpfold.program import values
 from warpfold.program.index import Guard, Index, Nested, Var, border, divide, term
@@ -48,10 +57,23 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
 
 
 def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
-    (x, y, *_), channel, is_interleaved = found
+    (x, y, *_), channel, _ = found
     tiling, static = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
-    inside: Sides = {channel: channel.extent} if channel and is_interleaved and channel in tiling.loops else {}
+    inside: Sides = (
+        {channel: channel.extent}
+        if channel and channel in tiling.loops and _is_within_pixels(channel, statement)
+        else {}
+    )
     return _located(tiling, tiling.phase(*static), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
+
+
+def _is_within_pixels(channel: Var, statement: Statement) -> bool:
+    """Whether either side has the channels closer together than the columns, so that they share cache lines."""
+    sample = statement.sample
+    assert sample
+    across = sample.axes[0]
+    pairs = (sample.source, across.cell), (statement.target, *across.position.vars)
+    return any(var is channel for access, x in pairs for var, _ in by_stride(access, [channel, x])[:1])
 
 
 def _blocks(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
