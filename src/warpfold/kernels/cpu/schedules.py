@@ -100,7 +100,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
 
 
 def _patches(statement: Statement, lanes: int) -> Schedule | None:
-    """A sheared sum, for patches that overlap deeply, or else for strided ones of one channel, in a few rows at once."""
+    """A sheared sum, for patches that overlap deeply, or else for strided ones of one channel, a few rows at once."""
     if not (overlap := overlap_of(statement)):
         return None
     is_deep = overlap.is_deep(size := main_read(statement).format.size)

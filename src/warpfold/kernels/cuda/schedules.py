@@ -42,10 +42,8 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
-    overlap = overlap_of(statement)
-    if overlap and overlap.is_deep(read.format.size) and (found := sheared(statement, overlap, WARP // 4)):
-        tiling, phase = found  # a quarter of a warp for each tile, so that a patch covers most of its threads
-        return Schedule("rows", [*tiling.loops.values(), Loop(phase.lane)], [Phase(phase.statement, Var(1))])
+    if patches := _patches(statement, read.format.size):
+        return patches
     if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
         return _phases(statement, period, buffers)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
@@ -56,10 +54,23 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     return _rows(statement, read, buffers)
 
 
+def _patches(statement: Statement, size: int) -> Schedule | None:
+    """A sheared sum, if the patches are too large for the cache to serve a gather. Four threads share a tile."""
+    overlap = overlap_of(statement)
+    if not (overlap and overlap.is_deep(size) and (overlap.tap.extent > 3 or overlap.pitch > 16 * size)):
+        return None
+    if not (found := sheared(statement, overlap, 4)):
+        return None
+    tiling, (tiled, cell, _) = found
+    return Schedule("rows", [*tiling.loops.values(), Loop(cell)], [Phase(tiled, Var(1))])
+
+
 def _phases(statement: Statement, period: int, buffers: Sequence[Buffer]) -> Schedule:
     """x = start + period · frame + phase: adding up frames that lie far apart transposes frames and phases."""
     inner = statement.vars[-1]
-    frame, phase = Var(floor_power(min(inner.extent // period // 2, WARP))), Var(period)
+    frames = floor_power(min(inner.extent // period, WARP))
+    overlaps_much = -inner.extent % (frames * period) > inner.extent // 3
+    frame, phase = Var(frames // 2 if overlaps_much else frames), Var(period)
     start = Var(inner.extent - frame.extent * period + 1)
     statement = statement.rewrite(inner, Index(0, {start: 1, frame: period, phase: 1}), [frame, phase])
     tiles = shared_tiles(statement, main_read(statement), buffers)

@@ -78,6 +78,10 @@ def _box(
             wanted //= sides[var]
             if sides[var] < var.extent or wanted <= 1:
                 break
+    for var in in_target:  # a few short sides would leave each thread too little to do
+        room = cells // 2 // math.prod(sides.values())
+        if sides[var] == 1 and room > 1:
+            sides[var] = _side(var.extent, room, min(room, whole))
     return sides
 
 
