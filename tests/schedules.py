@@ -21,6 +21,7 @@ SCHEDULES = SAMPLES | {
     "woven-halves": sample("permute", "bfloat16", (2, 3, 16, 64), (0, 2, 3, 1)),
     "aligned-tiles": sample("permute", "float32", (1, 256, 320), (0, 2, 1)),
     "grouped-tiles": sample("permute", "float32", (3, 5, 7, 6, 5, 3), (0, 5, 3, 4, 2, 1)),
+    "joined-tiles": sample("permute", "uint8", (4, 3, 77, 67), (3, 1, 0, 2)),
     "tiles-of-16-bytes": sample("permute", "complex128", (2, 40, 33), (0, 2, 1), conj=True),
     "tiles-of-pixels": sample("permute", "uint8", (2, 37, 41, 3), (0, 2, 1, 3)),
     "many-windows": sample("flip", "uint8", (2, 150, 5, 3), (1, 3)),
@@ -48,10 +49,11 @@ SCHEDULES = SAMPLES | {
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }
-# Large enough to store past the usual caches, or to call `memcpy`.
+# Large enough to store past the usual caches, to call `memcpy`, or for a GPU's largest boxes.
 LARGE = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
     "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
+    "rounded-box": sample("permute", "float32", (328, 77, 17, 5), (2, 0, 3, 1)),
     "copied-rows": sample("flip", "float16", (130, 4099), 0),
     "copied-with-seams": sample("roll", "int64", (3, 100_003), 77, 1),
 }

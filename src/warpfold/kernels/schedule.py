@@ -70,10 +70,14 @@ class Tiling:
     def tile(self, var: Var | None, size: int, within: Index | None = None, unit: int = 1) -> Var:
         """A variable for the cells of a tile of `var`, unless the tile has its own index `within`.
 
-        Tiles start on multiples of `unit`, which must divide `size` and the extent.
+        Tiles start on multiples of `unit`, which must divide `size` and the extent. One that is too long repeats
+        the last cell.
         """
         cell = Var(size)
-        if var is not None:
+        if var is not None and size > var.extent:
+            self.loops[var], self.sides[var] = Loop(Var(1)), var.extent
+            self.replacements[var] = border(term(cell), var.extent, "edge")
+        elif var is not None:
             start = Var((var.extent - size) // unit + 1)
             self.loops[var], self.sides[var] = Loop(start, size // unit), size
             self.replacements[var] = Index(0, {start: unit}) + (term(cell) if within is None else within)

@@ -112,6 +112,15 @@ def by_stride(read: Read, variables: Sequence[Var]) -> list[tuple[Var, int]]:
     return sorted([(var, abs(rate)) for var, rate in slopes if rate], key=lambda pair: pair[1])
 
 
+def nearest_vars(read: Read, variables: Sequence[Var], cells: int) -> list[Var]:
+    """The first variables `by_stride`, until they cover this many cells."""
+    near: list[Var] = []
+    for var, _ in by_stride(read, variables):
+        if math.prod([each.extent for each in near]) < cells:
+            near.append(var)
+    return near
+
+
 def contiguous_group(read: Read, first: Var, others: Sequence[Var], enough: float) -> list[Var]:
     """`first` and those of `others` that continue it in `read`, slowest first, until they cover `enough` cells."""
     group, cells, terms = [first], first.extent, read.address.terms

@@ -72,8 +72,11 @@ def _is_within_pixels(channel: Var, statement: Statement) -> bool:
     sample = statement.sample
     assert sample
     across = sample.axes[0]
-    pairs = (sample.source, across.cell), (statement.target, *across.position.vars)
-    return any(var is channel for access, x in pairs for var, _ in by_stride(access, [channel, x])[:1])
+    nearest = (
+        by_stride(sample.source, [channel, across.cell]),
+        by_stride(statement.target, [channel, *across.position.vars]),
+    )
+    return any(strides and strides[0][0] is channel for strides in nearest)
 
 
 def _blocks(statement: Statement, found: SampleVars, lanes: int) -> Schedule:

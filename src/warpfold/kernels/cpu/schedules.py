@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container
+from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
@@ -22,6 +23,7 @@ from warpfold.kernels.structure import (
     contiguous_group,
     floor_power,
     main_read,
+    nearest_vars,
     phase_period,
     slope,
     widened,
@@ -136,13 +138,10 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
 
 def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
     """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
-    (nearest, _), *others = strides = by_stride(read, statement.vars)
+    (nearest, _), *others = by_stride(read, statement.vars)
     # Each lane has its own store anyway, but a seam would give each its own load too.
-    cells = 1
-    for var, _ in strides:
-        if var is statement.vars[-1] or cells >= width:
-            break
-        statement, cells = rolled_on_storing(statement, var), cells * var.extent
+    for var in takewhile(lambda var: var is not statement.vars[-1], nearest_vars(read, statement.vars, width)):
+        statement = rolled_on_storing(statement, var)
     read = main_read(statement)
     tiles, size = _tiles(statement, read, nearest, width), read.format.size
     for var, distance in others[:1]:

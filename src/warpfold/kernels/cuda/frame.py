@@ -16,6 +16,7 @@ from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, t
 from warpfold.kernels.template import Body, Counter, Template, interpolation
 
 THREADS, WARP = 256, 32
+SECTOR = 32  # bytes that are fetched together
 _GLOBAL, _SHARED = 1, 3  # LLVM's address spaces
 
 

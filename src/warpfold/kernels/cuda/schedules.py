@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import THREADS, WARP
+from warpfold.kernels.cuda.frame import SECTOR, THREADS, WARP
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
@@ -27,7 +27,6 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read, Sample
 
-SECTOR = 32  # bytes that are fetched together
 # Up to this many, a thread for each cell ends about as soon as the launch does, and one kernel serves every size.
 FEW_CELLS = 1 << 18
 THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of memory

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import THREADS, WARP
+from warpfold.kernels.cuda.frame import SECTOR, THREADS, WARP
 from warpfold.kernels.schedule import SHARED, Phase, Schedule, Tiling
-from warpfold.kernels.structure import aligned_lanes, by_stride, floor_power
+from warpfold.kernels.structure import aligned_lanes, by_stride, contiguous_group, floor_power, main_read, nearest_vars
 from warpfold.program import index as ix
 from warpfold.program.index import Substitution, Var
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
@@ -16,23 +16,23 @@ from warpfold.program.values import Read
 
 MAX_CELLS, MAX_BYTES = 8192, 16384  # of a box
 MAX_LANES = 4
-WHOLE, WHOLE_IF_LARGE = 16, 63  # the longest axis that a box takes whole; each such length is its own kernel
+WHOLE, WHOLE_IF_LARGE = 16, 128  # the longest axis that a box takes whole
+EXACT = 63  # each such length is its own kernel, so longer ones are rounded up
 _SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
 
 
 def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedule:
-    target = statement.target
+    statement = _joined_rows(statement, read)
+    target, read = statement.target, main_read(statement)
     in_target = statement.vars[::-1]
     in_source = [var for var, _ in by_stride(read, statement.vars)]
     in_source += [var for var in in_target if var not in in_source]
     load_lanes, store_lanes = _lanes(read, in_source[0], buffers), _lanes(target, in_target[0], buffers)
     granules = {in_source[0]: load_lanes}
     granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
-    # Rows that are not aligned end in partly written sectors, so they should be long. Bytes need longer reads.
-    source_run = 128 if read.format.size == 1 else 64
-    source_run //= 2 if store_lanes == 1 or read.format.size > 4 else 1
     is_large = statement.work() >= 4 << 20
     most = min(MAX_CELLS if is_large and not statement.sums else MAX_CELLS // 2, MAX_BYTES // target.format.size)
+    source_run = _source_run(read, target, store_lanes)
     sides = _box(in_source, in_target, granules, source_run, most, WHOLE_IF_LARGE if is_large else WHOLE)
 
     tiling = Tiling(statement)
@@ -52,8 +52,30 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     ]
     # Boxes that share sectors on either side run together, while the cache has those.
     nearest = [var for order in (in_target, in_source) for var in [v for v in order if sides[v] < v.extent][:1]]
+    if nearest and 8 * tiling.loops[nearest[1]].count <= tiling.loops[nearest[0]].count:
+        nearest.reverse()
     loops = [tiling.loops[var] for var in dict.fromkeys([*nearest, *in_target])][::-1]
     return Schedule("tiles", loops, phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
+
+
+def _joined_rows(statement: Statement, read: Read) -> Statement:
+    """Ragged rows of the target that are only a tile or two long, joined into longer ones if the source allows."""
+    (*outer, inner), target, _ = statement
+    size = target.format.size
+    if not (EXACT < inner.extent < 256 and size <= 4 and inner.extent * size % SECTOR):
+        return statement
+    near = nearest_vars(read, statement.vars, 64)
+    if inner in near:
+        return statement
+    return statement.group(contiguous_group(target, inner, [var for var in outer if var not in near], 1024))[0]
+
+
+def _source_run(read: Read, target: Read, store_lanes: int) -> int:
+    """The cells that a box should read in a row. What it writes gets the rest, and needs more if sectors are split."""
+    if read.format.size > 1:
+        return 32 if store_lanes == 1 or read.format.size > 4 else 64
+    splits_sectors = any(stride % SECTOR for stride in target.address.terms.values() if stride >= 64)
+    return 32 if store_lanes == 1 else 64 if splits_sectors else 128
 
 
 def _lanes(access: Read, var: Var, buffers: Sequence[Buffer]) -> int:
@@ -74,21 +96,23 @@ def _box(
     for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
-            sides[var] = max(sides[var], _side(var.extent, min(room, wanted), min(room, whole, max(2 * wanted, 8))))
+            side = _side(var.extent, granules.get(var, 1), min(room, wanted), min(room, whole, max(2 * wanted, 8)))
+            sides[var] = max(sides[var], side)
             wanted //= sides[var]
             if sides[var] < var.extent or wanted <= 1:
                 break
     for var in in_target:  # a few short sides would leave each thread too little to do
         room = cells // 2 // math.prod(sides.values())
         if sides[var] == 1 and room > 1:
-            sides[var] = _side(var.extent, room, min(room, whole))
+            sides[var] = _side(var.extent, 1, room, min(room, whole))
     return sides
 
 
-def _side(extent: int, wanted: int, whole: int) -> int:
+def _side(extent: int, granule: int, wanted: int, whole: int) -> int:
     """A short axis whole; else a power of two, so that sizes share kernels, whose last tile overlaps little."""
-    if extent <= whole:
-        return extent
+    rounded = extent if extent <= EXACT else extent + -extent % 16
+    if rounded <= whole and (rounded == extent or granule == 1):  # a vector cannot repeat a cell
+        return rounded
     side = floor_power(min(wanted, extent))
     while side > 32 and -extent % side > extent // 4:
         side //= 2
