@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container
-from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
@@ -39,7 +38,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     width = target.vector_bytes
     if sample := statement.sample:
         return sample_schedules.schedule(statement, sample, target)
-    statement = absorbed(widened(statement), width)
+    given, statement = statement, absorbed(widened(statement), width)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     if tiles := _pixel_tiles(statement, width):
@@ -64,7 +63,10 @@ def schedule(statement: Statement, target: Target) -> Schedule:
         tiles = _transposition(statement, read, width)
         filled = tiles.phases[0].lane.extent
         return (4 * filled <= lanes and _shuffle(statement, target, 1.5 / filled)) or tiles
-    return _shuffle(statement, target, 1) or _general(statement)
+    table, parts = _shuffle(statement, target, 1), statement.target.format.size // given.target.format.size
+    if not table and parts > 1:  # pixels with gaps between them may still lie whole items apart
+        table = _shuffle(given, target, 1 / parts)
+    return table or _general(statement)
 
 
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
@@ -138,14 +140,15 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
 
 def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
     """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
-    (nearest, _), *others = by_stride(read, statement.vars)
+    ((nearest, _), *others), inner = by_stride(read, statement.vars), statement.vars[-1]
     # Each lane has its own store anyway, but a seam would give each its own load too.
-    for var in takewhile(lambda var: var is not statement.vars[-1], nearest_vars(read, statement.vars, width)):
+    near = nearest_vars(read, statement.vars, width)
+    for var in near[: [*near, inner].index(inner)]:
         statement = rolled_on_storing(statement, var)
     read = main_read(statement)
     tiles, size = _tiles(statement, read, nearest, width), read.format.size
     for var, distance in others[:1]:
-        is_row = var is not statement.vars[-1] and distance <= MAX_STEP * size and not distance % size
+        is_row = var is not inner and distance <= MAX_STEP * size and not distance % size
         if is_row and tiles.phases[0].lane.extent < min(MAX_STEP, var.extent // 2, width // size):
             return _tiles(statement, read, var, width)
     return tiles
@@ -177,7 +180,10 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
-    sources = contiguous_group(read, along, free, 4 * lanes if is_ragged else 0)
+    # Where both sides continue along one variable, each first gets a few cells.
+    sources = contiguous_group(read, along, free, 16 if is_ragged else 0)
+    targets = contiguous_group(target, across, [var for var in free if var not in sources], 16 * (not is_woven))
+    sources = contiguous_group(read, along, [var for var in free if var not in targets], 4 * lanes if is_ragged else 0)
     wanted = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
     targets = contiguous_group(target, across, [var for var in free if var not in sources], wanted)
     statement, across = statement.group(_tabulable(targets, rows))
