@@ -30,6 +30,7 @@ SCHEDULES = SAMPLES | {
     "fold-frames": sample("fold", "float16", (2, 83, 21), (823,), (83,), stride=37),
     "fold-frames-last": sample("fold", "float16", (9, 21, 83), (823,), (83,), stride=37, **LAST),
     "fold-deep-pixels": sample("fold", "float32", (2, 9 * 11, 42), (10, 11), (2, 7), padding=(0, 3), **LAST),
+    "fold-wide-items": sample("fold", "complex128", (2, 36, 5), (40,), (5,), **LAST),
     "fold-short-rows": sample("fold", "float32", (9, 18, 49), (7, 7), (3, 3), padding=1),
     "fold-long-sum": sample("fold", "float16", (2, 90, 61), (70,), (90,), padding=40, border="edge"),
     "fold-mean": sample("fold", "float32", (2, 4, 36), (35,), (2,), padding=1, border="reflect", reduce="mean"),

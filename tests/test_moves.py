@@ -199,3 +199,15 @@ def test_rolls_of_a_transposed_array(backend, rng, shape, step):
         assert_same(backend(wf.roll, x, shift, axes), np.roll(x, shift, axes))
         flipped = wf.fuse(lambda x, shift: wf.flip(wf.roll(x, shift, axes), 0))
         assert_same(backend(flipped, x, shift), np.roll(x, shift, axes)[::-1])
+
+
+@pytest.mark.parametrize(("dtype", "channels"), [("uint8", 4), ("float32", 2)])
+def test_pixels_with_gaps_between_them(backend, rng, dtype, channels):
+    x = generate.bits(rng, (3, 21, 37, channels + 3), dtype)[..., 1:-2]
+    assert_same(backend(wf.flip, x, (1, 2)), x[:, ::-1, ::-1])
+    assert_same(backend(wf.pad, x, ((0, 0), (2, 1), (3, 5), (0, 0))), np.pad(x, ((0, 0), (2, 1), (3, 5), (0, 0))))
+
+
+def test_a_transposition_whose_short_axes_lead_to_a_long_one(backend, rng):
+    x = generate.bits(rng, (331, 5, 19, 7, 17), "uint8")
+    assert_same(backend(wf.permute, x, (4, 0, 2, 1, 3)), x.transpose(4, 0, 2, 1, 3))

@@ -86,7 +86,11 @@ def test_small_images_of_any_size_share_kernels(backend, rng):
 
 def check_on_this_cpu():
     with backends.use("numpy") as backend:
-        for name in {*SOME, *[name for name, sample in SCHEDULES.items() if "float16" in sample.dtype]}:
+        for name in {
+            *SOME,
+            "fold-wide-items",
+            *[name for name, sample in SCHEDULES.items() if "float16" in sample.dtype],
+        }:
             test_each_schedule(backend, np.random.default_rng(0), name)
         for dtype in map(np.dtype, ["float16", "bfloat16"]):
             every = np.arange(2**16, dtype="uint16").view(dtype)

@@ -95,7 +95,7 @@ class Function:
         return self.pure("ptrtoint", pointer, I64)
 
     def opaque(self, value: Value, register: str = "r") -> Value:
-        """The same scalar, but LLVM no longer knows where it came from. `register` is the class that holds it."""
+        """The same value, but LLVM no longer knows where it came from. `register` is the class that holds it."""
         signature = ir.FunctionType(value.ir.type, [value.ir.type])
         return Value(self, self.builder.asm(signature, "", f"={register},0", [value.ir], side_effect=False))
 

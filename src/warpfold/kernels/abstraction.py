@@ -66,7 +66,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         slots=len(parameters.numbers),
         prefetched=prefetched,
         horizon=horizon,
-        streams=schedule.streams,
+        streamed_bytes=schedule.streamed_bytes,
         inner_loops=inner_loops,
         stretch=stretch,
     )

@@ -84,12 +84,12 @@ class Evaluator:
         kind = Gatherer if node.is_adjoint else BlockSampler if node.layout else Sampler
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
-    def by_region(self, first: Point, last: Point) -> list[tuple[Callable[[Point], Value], Evaluator]]:
-        """For each `Region` of a row of samples: its runs, and what evaluates a tile there."""
+    def runs(self, first: Point, last: Point) -> list[tuple[Callable[[Point], Value], Evaluator]]:
+        """For each kind of `Run` in a row of samples: its length, and what evaluates its tiles."""
         node = interpolation(self.body.value)
         assert node is not None
-        regions = RowSampler(node, self.memory, self.arithmetic, self._values_in, first).by_region(first, last)
-        return [(run, Evaluator(self.memory, self.arithmetic, sample)) for run, sample in regions]
+        runs = RowSampler(node, self.memory, self.arithmetic, self._values_in, first).runs(first, last)
+        return [(length, Evaluator(self.memory, self.arithmetic, sample)) for length, sample in runs]
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())

@@ -194,11 +194,11 @@ class Memory:
         return (chosen >> 8 * (within % piece)).to(integer(item)) if piece > item else chosen
 
     def _odd_words(self, access: Access, offsets: Value) -> Value:
-        """Each is loaded as a power of two of bytes, from a little earlier if it ends the buffer."""
+        """Each is loaded as a power of two of bytes, which the buffer must hold: from earlier, near its end."""
         size = ceil_power(access.word)
-        starts = minimum(offsets, self.indexer.number(Param(2 * access.buffer + 1)) - size)
+        starts = minimum(offsets, self._span(access.buffer) - size)
         words = pack([self.read(access, self.indexer.number(0), 0, integer(size), 1, at) for at in self.apart(starts)])
-        return words >> (offsets - starts << 3)
+        return words >> (offsets - starts) * 8
 
     def places(self, access: Access, point: Point, guards: Guards, skipped: int) -> tuple[Value, int, Sequence[Value]]:
         """The lanes' addresses, less `skipped` bytes: a scalar and a literal that they share, and each one's rest."""
@@ -262,7 +262,7 @@ class Memory:
             for k, piece in enumerate(regroup([value.view(I32)], unit // 4)):
                 code.stream(code.offset(pointer, unit * k), code.opaque(piece, "v") if unit < size else piece)
 
-        if (unit := self.indexer.template.streams) and size == 64:
+        if (unit := self.indexer.template.streamed_bytes) and size == 64:
             code.branch((code.address(pointer) & unit - 1).equals(0), past_caches, through_cache)
         else:
             through_cache()
@@ -277,10 +277,15 @@ class Memory:
         first, origin = self.buffers.pointers[buffer], self.indexer.number(Param(2 * buffer), I64)
         return self.code.at_entry(("base", buffer), lambda: self.code.offset(first, -origin))
 
+    def _span(self, buffer: int) -> Value:
+        return self.indexer.number(
+            self.indexer.template.shared_bytes if buffer == SHARED else Param(2 * buffer + 1), I64
+        )
+
     def _pointer(
         self, buffer: int, offset: Value, literal: int, size: Value | int, align: int, more: Value | None = None
     ) -> Value:
-        code, indexer, fault = self.code, self.indexer, self.buffers.fault
+        code, fault = self.code, self.buffers.fault
         base = self._base(buffer)
         if more is not None and self.gpu:
             offset, more = offset + more, None
@@ -290,9 +295,10 @@ class Memory:
             pointer = code.offset(pointer, more)
         if fault is None:
             return pointer
-        span = indexer.number(indexer.template.shared_bytes if buffer == SHARED else Param(2 * buffer + 1), I64)
         distance = code.address(pointer) - code.address(base)
-        is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
+        is_good = (
+            (distance >= 0) & (distance <= self._span(buffer) - size) & (code.address(pointer) & align - 1).equals(0)
+        )
         self.check(is_good)
         return where(is_good, pointer, code.offset(fault, 64))
 

@@ -12,13 +12,16 @@ from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.template import Row
 from warpfold.program.values import REACH
 
+# The interior tests nothing, so these are far more than a coordinate can be off by: in cells, for its fixed point,
+# and in the matrix's entries, for their products with positions of up to REACH.
+_ROUNDING, _RELATIVE_ROUNDING = 2.0**-10, 2.0**-16
 Span = tuple[Value, Value]  # a start and a stop, of the x at which tiles begin
 
 
 class Regions(NamedTuple):
     """Each tile begins in exactly one of them."""
 
-    clear: Sequence[Span]  # all fill
+    clear: Sequence[Span]  # all fill: outside a constant border, or anywhere if the matrix is invalid
     rim: Sequence[Span]
     interior: Sequence[Span]  # every tap is inside the source, and so is every wide load
 
@@ -32,11 +35,12 @@ def regions_of(sampler: Sampler, row: Row, others: Sequence[Value]) -> Regions:
         before, after = [number(0 if axis else cells).to(F64) * 0.5 for cells in row.margins]
         # From the source's centre to the first tile's, and from there to its farthest tap.
         offset = transformed([*rest, slope * half_tile + shift + 0.5 - half], others)
-        rounding = sum(map(abs, rest), abs(slope) + 64) * 2.0**-16
+        rounding = _ROUNDING + sum(map(abs, rest), abs(slope)) * _RELATIVE_ROUNDING
         reach = abs(slope) * half_tile + (sampler.taps - 1) / 2 + rounding
-        inside.append((slope, offset + after - before, half - reach - after - before))
+        room = half - reach - after - before
+        inside.append((slope, offset + after - before, room))
         seen.append((slope, offset, half + reach))
-        has_interior &= inside[-1][2] > 0  # which also rules out an overflow
+        has_interior &= room > 0  # which also rules out an overflow
 
     def span(conditions: Sequence[tuple[Value, Value, Value]], exists: Value) -> Span:
         start, stop = span_of(conditions, code.constant(I32, REACH))

@@ -24,10 +24,10 @@ from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row
 _PREFETCH_ROWS, _PREFETCH_BYTES = 4, 8  # how far ahead, and how far apart along x
 
 
-class Region(NamedTuple):
-    """How the tiles of one region are sampled."""
+class Run(NamedTuple):
+    """Neighbouring tiles in one region."""
 
-    run: Callable[[Point], Value]  # how many in a row lie in it, from this one on
+    length: Callable[[Point], Value]  # from this tile on; 0 if it lies in another region
     sample: Fetch
 
 
@@ -41,15 +41,18 @@ class RowSampler(Sampler):
         self.memory: _Pixels = _Pixels(self)
         self.lanes = self.memory.body.lanes
 
-    def by_region(self, first: Point, last: Point) -> list[Region]:
+    def runs(self, first: Point, last: Point) -> list[Run]:
         """For the row of tiles from `first` to `last`."""
         regions = regions_of(self, self.row, self._origin(first)[1:])
         interior = partial(self._interior, self._added_by(first), self._locate_row(first, last, *regions.interior))
-        ways: list[Fetch] = [self.fills, self._rim, interior]
-        return [Region(partial(self._run, spans), partial(self._unpadded, way)) for spans, way in zip(regions, ways)]
 
-    def _run(self, region: Sequence[Span], tile: Point) -> Value:
-        return cells_left(region, self._origin(tile)[0]) + (self.row.pixels - 1) >> self.row.pixels.bit_length() - 1
+        def run(region: Sequence[Span], sample: Fetch) -> Run:
+            def length(tile: Point) -> Value:
+                return _pieces(cells_left(region, self._origin(tile)[0]), self.row.pixels)
+
+            return Run(length, partial(self._unpadded, sample))
+
+        return [run(regions.clear, self.fills), run(regions.rim, self._rim), run(regions.interior, interior)]
 
     def _unpadded(self, sample: Fetch, points: Sequence[Point]) -> list[Value]:
         lanes = [self.memory.meant.index(lane) for lane in range(self.given.body.lanes)]
@@ -82,7 +85,7 @@ class RowSampler(Sampler):
             return [carried[0] + at_once]
 
         with code.when(start < stop):
-            vectors = stop - start + (self.row.pixels + at_once - 2) >> at_once.bit_length() - 1
+            vectors = _pieces(stop - start + (self.row.pixels - 1), at_once)
             code.accumulate(vectors, [code.lanes(I32, at_once).to(F64) + start.to(F64)], locate)
         return arrays
 
@@ -110,6 +113,11 @@ class RowSampler(Sampler):
     def _added_by(self, point: Point) -> Value:
         """The source's address for the image and the channels of `point`."""
         return self.indexer.index(self.source.address, point.or_zero())
+
+
+def _pieces(cells: Value, each: int) -> Value:
+    """How many pieces cover the cells. `each` is a power of two."""
+    return (cells + (each - 1)) >> (each.bit_length() - 1)
 
 
 def _item(array: Value, kind: Type, index: Value | int) -> Value:

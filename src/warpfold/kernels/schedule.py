@@ -53,7 +53,7 @@ class Schedule(NamedTuple):
     shared_bytes: int = 0
     prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
     horizon: int = 1 << 62  # bytes past an access beyond which nothing is prefetched
-    streams: int = 0  # if whole cache lines are stored past the caches, the bytes of each piece of one
+    streamed_bytes: int = 0  # of each store past the caches, a line or a piece of one; 0 if there are none
     table: bytes = b""
     inner: Inner | None = None
 
@@ -70,8 +70,8 @@ class Tiling:
     def tile(self, var: Var | None, size: int, within: Index | None = None, unit: int = 1) -> Var:
         """A variable for the cells of a tile of `var`, unless the tile has its own index `within`.
 
-        Tiles start on multiples of `unit`, which must divide `size` and the extent. One that is too long repeats
-        the last cell.
+        Tiles start on multiples of `unit`, which must divide `size` and the extent. A plain one may
+        be too long, and then repeats the last cell.
         """
         cell = Var(size)
         if var is not None and size > var.extent:

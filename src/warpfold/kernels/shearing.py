@@ -22,43 +22,48 @@ class Overlap(NamedTuple):
 
     row: list[Var]  # the variables of a row: a position, and maybe a stride's phase and a channel
     tap: Var
-    pitch: int  # bytes from one patch to the next, in the source
-    period: int  # and what they advance by in a row
+    pitch: int  # items from one patch to the next, in the source
+    period: int  # and in a row
 
-    def is_deep(self, size: int) -> bool:
-        """Whether so many patches reach each cell that a tile meets few more, for items of `size` bytes."""
-        return self.tap.extent * size > 2 * self.period
+    @property
+    def is_deep(self) -> bool:
+        """Whether so many patches reach each cell that a tile meets few more."""
+        return self.tap.extent > 2 * self.period
 
 
 def overlap_of(statement: Statement) -> Overlap | None:
     (*outer, inner), target, value = statement
-    terms = main_read(statement).address.terms
+    read = main_read(statement)
+    terms, size = read.address.terms, read.format.size
     sums = [part for part in values.walk(value) if type(part) is Sum and part.tap in terms]
     if not sums or sums[-1].limit or target.address.terms.get(inner) != target.format.size:
         return None
     tap, row = sums[-1].tap, contiguous_group(target, inner, outer, math.inf)
     for first in reversed(range(len(row))):
         pitch = max([stride for atom, stride in terms.items() if row[first] in atom.vars], default=0)
-        if 0 < -terms[tap] < pitch:
-            return Overlap(row[first:], tap, pitch, pitch + terms[tap])
+        if 0 < -terms[tap] < pitch and pitch % size == terms[tap] % size == 0:  # the next tap is in the patch before
+            return Overlap(row[first:], tap, pitch // size, (pitch + terms[tap]) // size)
     return None
 
 
 def sheared(statement: Statement, overlap: Overlap, side: int) -> tuple[Tiling, Phase] | None:
-    """A tiling by `side` cells of a row, and a phase with those as lanes. None if patches have gaps."""
+    """A tiling by `side` cells of a row, and a phase with those as lanes, if that makes its loads contiguous."""
     statement, row = statement.group(overlap.row)
-    if row.extent < side:
+    if not 1 < side <= row.extent:
         return None
-    tiling, (_, tap, pitch, period) = Tiling(statement), overlap
+    tiling, tap = Tiling(statement), overlap.tap
     cell = tiling.tile(row, side)
-    _, address, (_, size, *_) = main_read(tiled := tiling.tiled())
-    moving = _moving(address, cell)
+    read = main_read(tiled := tiling.tiled())
+    size, moving = read.format.size, _moving(read.address, cell)
+    pitch, period = overlap.pitch * size, overlap.period * size
+    # A cell's tap 0 is in some `patch`, at `within` bytes. The counter goes back from the patch of the last cell.
     patch = Index(0, {atom: 1 for atom, stride in moving.terms.items() if stride == pitch})
     within = moving - patch * pitch
     counter = Var(tap.extent + ((side - 1) * size + within.hi) // period)
-    old = term(counter) + patch - patch.substitute({cell: constant(side - 1)})
-    replacements: Substitution = {tap: old}
-    if within.lo or within.hi >= period or _moving(address.substitute(replacements), cell).terms != {cell: size}:
+    own_tap = term(counter) + patch - patch.substitute({cell: constant(side - 1)})
+    replacements: Substitution = {tap: own_tap}
+    is_contiguous = _moving(read.address.substitute(replacements), cell).terms == {cell: size}
+    if not (is_contiguous and within.lo == 0 and within.hi < period):
         return None
 
     def shear(value: Value) -> Value:
@@ -67,8 +72,9 @@ def sheared(statement: Statement, overlap: Overlap, side: int) -> tuple[Tiling, 
         if type(value) is not Sum or value.tap is not tap:
             return value._replace(value=shear(value.value)) if isinstance(value, Sum | Where) else value
         terms = values.rebuild(value.value, lambda index: index.substitute(replacements))
+        # Both guards are written in terms of the cell itself, so that no vector is divided.
         terms = values.rebuild(terms, lambda index: index, lambda guard: _undivided(guard, cell))
-        is_a_tap = Guard(flatten([within, old], [1, period]), tap.extent * period)
+        is_a_tap = Guard(flatten([within, own_tap], [1, period]), tap.extent * period)
         return Sum(counter, None, where([is_a_tap], terms, Literal(0, value.format)), value.format)
 
     return tiling, Phase(tiled._replace(value=shear(tiled.value)), cell)

@@ -201,6 +201,6 @@ class Template(NamedTuple):
     slots: int
     prefetched: tuple[Access, ...]
     horizon: Param | None
-    streams: int
+    streamed_bytes: int
     inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None

@@ -24,6 +24,7 @@ from warpfold.program.warp_adjoint import Scatter, WarpAdjoint
 MAX_ALIGNMENT = 16  # no access needs more
 MAX_WEIGHT = 200  # steps in one kernel; longer chains are cut, which bounds compile time and recursion
 MAX_DEPTH = 100  # likewise, of divisions and borders inside each other
+MAX_SUMMED_CHANNELS = 4  # that a warp's kernel adds up itself, unrolled
 
 
 class Buffer(NamedTuple):
@@ -187,7 +188,7 @@ def _adds_channels(step: Step, path: Sequence[Step]) -> bool:
     if type(step) is not Total or type(warp) is not Warp or any(type(x) not in (Reshape, Elementwise) for x in between):
         return False
     summed, image = step.operands[0].shape[step.axis :], warp.shape[-warp.rank - 1 :]
-    return 1 < summed[0] == image[0] <= 4 and math.prod(summed) == math.prod(image)
+    return 1 < summed[0] == image[0] <= MAX_SUMMED_CHANNELS and math.prod(summed) == math.prod(image)
 
 
 def _nesting(step: Step) -> int:

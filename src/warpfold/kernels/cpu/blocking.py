@@ -73,8 +73,8 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
-    piece = LINE if transposes else PIECE
-    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streams=piece * streams)
+    streamed = 0 if not streams else LINE if transposes else PIECE
+    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
     return schedule._replace(horizon=HORIZON) if is_forward else schedule
 

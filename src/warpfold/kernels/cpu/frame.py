@@ -33,7 +33,7 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
     code = indexer.code
     with code.loop(*code.arguments[2:]) as task:
         _Task(indexer, buffers._replace(ahead=_ahead(indexer, task)), target, task).emit()
-    if template.streams or template.stretch:
+    if template.streamed_bytes or template.stretch:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
     code.finish()
 
@@ -59,14 +59,14 @@ class _Task:
                     stretch, evaluator.memory, *ends, lambda stage: self.tiles(outer, self.evaluator(stage))
                 )
             else:
-                self.by_regions(outer, evaluator.by_region(*ends))
+                self.tiles_in_runs(outer, evaluator.runs(*ends))
 
     def tiles(self, outer: Mapping[int, Value], evaluator: Evaluator) -> None:
         with self.loops(outer, len(self.firsts)) as variables:
             evaluator.tile(Point(variables))
 
-    def by_regions(
-        self, outer: dict[int, Value], regions: Sequence[tuple[Callable[[Point], Value], Evaluator]]
+    def tiles_in_runs(
+        self, outer: dict[int, Value], runs: Sequence[tuple[Callable[[Point], Value], Evaluator]]
     ) -> None:
         """The next loop, as a loop for each region. In one loop, the rim's code would take the interior's registers."""
         code, stop = self.indexer.code, self.stop(len(outer))
@@ -74,9 +74,9 @@ class _Task:
         def at(iteration: Value) -> dict[int, Value]:
             return {**outer, len(outer): self.variable(iteration, outer)}
 
-        def each_in_turn(first: Value) -> Value:
-            for run, evaluator in regions:
-                end = minimum(first + run(Point(at(first))), stop)
+        def each_in_turn(first: Value) -> Value:  # every tile is in some region, so this moves on
+            for length, evaluator in runs:
+                end = minimum(first + length(Point(at(first))), stop)
                 with code.when(first < end), code.loop(first, end) as iteration:
                     self.tiles(at(iteration), evaluator)
                 first = end

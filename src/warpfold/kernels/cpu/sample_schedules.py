@@ -32,7 +32,7 @@ Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     """Blocks where their taps fit a patch, and rows where they must be gathered."""
     has_rows = sample.axes[0].cell in sample.source.address.terms and sample.axes[0].size > 1
-    statement = widened(statement, (2, 3, 4) if has_rows else ())
+    statement = widened(statement, (2, 3, 4) if has_rows else ())  # two pixels of 3 bytes hold a whole word
     found = sample_vars(statement, sample := statement.sample or sample)
     if sample.scattered:
         return _scatter(statement, sample, found, target.vector_bytes)
@@ -115,7 +115,7 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
         return None
     terms, item, size = target.address.terms, target.format.size, count * source.format.size
     is_alike = (terms.get(channel), terms.get(x)) == (item, count * item)
-    if sample.format.size == 3:  # whole pixels already
+    if sample.format.size == 3:  # whole pixels already, and an odd size, which only `Memory.gather` pads
         return None
     if not (size >= LINE or count > 12 or (is_alike and size >= 4)):
         return None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container
+from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
@@ -105,16 +106,14 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
 
 def _patches(statement: Statement, lanes: int) -> Schedule | None:
     """A sheared sum, for patches that overlap deeply, or else for strided ones of one channel, a few rows at once."""
-    if not (overlap := overlap_of(statement)):
-        return None
-    is_deep = overlap.is_deep(size := main_read(statement).format.size)
-    if not (is_deep or (len(overlap.row) == 1 and overlap.period > size)):
+    overlap = overlap_of(statement)
+    if not (overlap and (overlap.is_deep or (len(overlap.row) == 1 and overlap.period > 1))):
         return None
     if not (found := sheared(statement, overlap, lanes) or sheared(statement, overlap, lanes // 2)):
         return None
     tiling, phase = found
     tied = frozenset[Var]().union(*knots(statement))
-    return blocked("rows", tiling, phase if is_deep else _in_copies(tiling, phase, tied))
+    return blocked("rows", tiling, phase if overlap.is_deep else _in_copies(tiling, phase, tied))
 
 
 def _in_copies(tiling: Tiling, phase: Phase, tied: Container[Var]) -> Phase:
@@ -142,8 +141,7 @@ def _transposition(statement: Statement, read: Read, width: int) -> Schedule:
     """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
     ((nearest, _), *others), inner = by_stride(read, statement.vars), statement.vars[-1]
     # Each lane has its own store anyway, but a seam would give each its own load too.
-    near = nearest_vars(read, statement.vars, width)
-    for var in near[: [*near, inner].index(inner)]:
+    for var in takewhile(lambda var: var is not inner, nearest_vars(read, statement.vars, width // read.format.size)):
         statement = rolled_on_storing(statement, var)
     read = main_read(statement)
     tiles, size = _tiles(statement, read, nearest, width), read.format.size
@@ -176,18 +174,9 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
         rows = min(rows, 16)  # likewise, each row has a load for every tap
-    free = [var for var in statement.vars if var not in (along, across)]
-    # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
-    is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
-    is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
-    # Where both sides continue along one variable, each first gets a few cells.
-    sources = contiguous_group(read, along, free, 16 if is_ragged else 0)
-    targets = contiguous_group(target, across, [var for var in free if var not in sources], 16 * (not is_woven))
-    sources = contiguous_group(read, along, [var for var in free if var not in targets], 4 * lanes if is_ragged else 0)
-    wanted = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
-    targets = contiguous_group(target, across, [var for var in free if var not in sources], wanted)
-    statement, across = statement.group(_tabulable(targets, rows))
-    statement, along = statement.group(_tabulable(sources, lanes))
+    sources, targets = _groups(statement, read, along, lanes, rows, is_large=is_large)
+    statement, across = statement.group(targets)
+    statement, along = statement.group(sources)
     table = Table()
     tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
     lane = tiling.tile(along, floor_power(min(along.extent, lanes)))
@@ -197,6 +186,22 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
     return blocked("tiles", tiling, tiling.phase(lane, row), transposes=True)._replace(table=bytes(table.content))
+
+
+def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, is_large: bool) -> list[list[Var]]:
+    """The variables that a tile's lanes run through in the source, and those that its rows do in the target."""
+    (*_, across), target, _ = statement
+    # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
+    is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
+    is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
+    in_source = 4 * lanes if is_ragged else 0
+    in_target = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
+    sources, targets = [along], [across]
+    # Both sides may continue along one variable, so each first gets a few cells.
+    for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
+        sources = contiguous_group(read, along, [var for var in statement.vars if var not in targets], source_cells)
+        targets = contiguous_group(target, across, [var for var in statement.vars if var not in sources], target_cells)
+    return [_tabulable(sources, lanes), _tabulable(targets, rows)]
 
 
 def _tabulable(group: list[Var], side: int) -> list[Var]:

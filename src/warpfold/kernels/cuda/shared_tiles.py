@@ -53,7 +53,7 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     # Boxes that share sectors on either side run together, while the cache has those.
     nearest = [var for order in (in_target, in_source) for var in [v for v in order if sides[v] < v.extent][:1]]
     if nearest and 8 * tiling.loops[nearest[1]].count <= tiling.loops[nearest[0]].count:
-        nearest.reverse()
+        nearest.reverse()  # a far shorter loop goes inside, and hardly parts the other's neighbours
     loops = [tiling.loops[var] for var in dict.fromkeys([*nearest, *in_target])][::-1]
     return Schedule("tiles", loops, phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
 
@@ -64,7 +64,7 @@ def _joined_rows(statement: Statement, read: Read) -> Statement:
     size = target.format.size
     if not (EXACT < inner.extent < 256 and size <= 4 and inner.extent * size % SECTOR):
         return statement
-    near = nearest_vars(read, statement.vars, 64)
+    near = nearest_vars(read, statement.vars, 64)  # which a box needs as they are
     if inner in near:
         return statement
     return statement.group(contiguous_group(target, inner, [var for var in outer if var not in near], 1024))[0]
