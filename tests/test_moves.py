@@ -211,3 +211,9 @@ def test_pixels_with_gaps_between_them(backend, rng, dtype, channels):
 def test_a_transposition_whose_short_axes_lead_to_a_long_one(backend, rng):
     x = generate.bits(rng, (331, 5, 19, 7, 17), "uint8")
     assert_same(backend(wf.permute, x, (4, 0, 2, 1, 3)), x.transpose(4, 0, 2, 1, 3))
+
+
+@pytest.mark.parametrize(("dtype", "channels", "taken"), [("uint8", 3, 3), ("uint8", 4, 3), ("float32", 8, 2)])
+def test_mirrored_pixels_are_split_into_planes(backend, rng, dtype, channels, taken):
+    x = generate.bits(rng, (5, 131, channels), dtype)[:, ::-1, :taken]
+    assert_same(backend(wf.permute, x, (2, 0, 1)), x.transpose(2, 0, 1))

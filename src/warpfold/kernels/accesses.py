@@ -66,9 +66,10 @@ class Accesses:
         start, stride, conditions = along
         step, static = stride // size, self.parameters.static
         # Unrolled copies that lie between the lanes, such as a pixel's channels, share one window.
-        phase = {var: c // size for var, c in start.terms.items() if var in static and 0 < c < stride and not c % size}
+        between = range(size, abs(stride), size)
+        phase = {var: c // size for var, c in start.terms.items() if var in static and c in between}
         covered = 1 + sum([items * var.hi for var, items in phase.items()])
-        if covered > step or conditions:
+        if covered > abs(step) or conditions:
             phase, covered = {}, 1
         lowest = start.const + min(stride, 0) * (lane.extent - 1)
         start = Index(lowest, {atom: c for atom, c in start.terms.items() if atom not in phase})

@@ -96,7 +96,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
     for var in statement.vars[:-1]:
-        if read.address.terms.get(var) == size and var.extent * size <= stride:
+        if read.address.terms.get(var) == size and var.extent * size <= abs(stride):
             return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP)))
     # Each length that is unrolled is a kernel of its own, which only a large call repays.
     if vectors > UNROLL or (lanes == most and (inner.extent % lanes or statement.work() < 1 << 20)):
