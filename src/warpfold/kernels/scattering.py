@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from warpfold.jit.shuffles import concatenate, interleave
-from warpfold.jit.value import Value, maximum, minimum, vector, where
+from warpfold.jit.value import I32, POINTER, Value, maximum, minimum, vector, where
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.numbers import float_type
 from warpfold.kernels.sampling import Sampler, Weights, weight_of
@@ -20,6 +23,8 @@ Term = tuple[Point, Value]  # where the lanes add, and what
 class Scatterer(Sampler):
     def scatter(self, points: Sequence[Point]) -> None:
         node, code, lanes = self.node, self.code, self.memory.every_lane(points[0])
+        if not self.memory.gpu:
+            self._clear_at_start(points)
         firsts, weights = self.locate([self.indexer.index(axis.position, lanes) for axis in node.axes])
         kind = float_type(node.format)
         if self.taps == 1:
@@ -44,6 +49,17 @@ class Scatterer(Sampler):
         with code.when(self.is_valid & self.touches(firsts, self.taps).any() if is_constant else self.is_valid):
             fits = self.lies_inside([size & 0 for size in self.sizes] if moves_in else firsts, self.taps)
             code.branch(fits.all(), interior, anywhere)
+
+    def _clear_at_start(self, points: Sequence[Point]) -> None:
+        """A task's first tile clears its planes, which also brings them into the cache."""
+        code, index, source = self.code, self.indexer.index, self.source
+        size = math.prod(
+            [self.indexer.number(axis.size) for axis in self.node.axes], start=self.indexer.number(source.size)
+        )
+        with code.when(reduce(or_, [index(axis.position, points[0].or_zero()) for axis in self.node.axes]).equals(0)):
+            for point in points:
+                plane = self.memory.span(source, index(source.address, point.or_zero()), size)
+                code.call("memset", POINTER, plane, code.constant(I32, 0), size)
 
     def _moved_in(self, first: Value, weights: Sequence[Value], size: Value) -> tuple[Value, list[Value]]:
         """One axis's taps, moved inside the source. Cells keep their weights, and those that had none get zero."""
@@ -104,7 +120,7 @@ class Scatterer(Sampler):
                 kind, size = vector(run[0].element, len(run)), len(run) * source.size
                 own = common if offsets is None else common + memory.apart(offsets)[lane]
                 pointer = memory.span(source, own + (end - size), size)
-                if lane % 4 == 0:
+                if lane % 8 == 0:
                     code.prefetch(code.offset(pointer, ahead))
                 term = code.load(code.offset(staged[common, offsets, end], lane * size), kind)
                 code.store(pointer, code.load(pointer, kind) + term)

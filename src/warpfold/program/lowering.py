@@ -151,8 +151,10 @@ class _Lowering:
         self.program.statements.append(simplify(Statement(tuple(variables), target, value)))
 
     def _scatter(self, step: Scatter, number: int) -> None:
-        """Clear the buffer, then run the warp's own taps on it, adding instead of reading."""
-        self.compute(build.full(step.shape, 0, step.dtype), number)
+        """Run the warp's own taps on a cleared buffer, adding instead of reading. A CPU clears planes as it goes."""
+        assert self.program.buffers[number].strides == ix.row_major(step.shape, step.dtype.itemsize)
+        if self.for_gpu:
+            self.compute(build.full(step.shape, 0, step.dtype), number)
         samples, _, *grids = step.operands
         self.stored[sums := Input(step.shape, step.dtype, ())] = number
         variables = [Var(size) for size in samples.shape]
