@@ -147,6 +147,15 @@ def test_the_profiler_and_modes_see_the_operator_in_a_compiled_graph():
     assert [node.target for node in make_fx(graph)(x).graph.nodes].count(torch.ops.warpfold.run.default) == 1
 
 
+def test_a_graph_that_has_run_plainly_is_still_differentiated():
+    x, weights = noise(5), noise(5) + 1
+    graph = make_fx(lambda x: wf.roll(x, 1))(x)
+    assert torch.equal(graph(x), x.roll(1))
+    assert torch.equal(torch.func.jvp(graph, (x,), (weights,))[1], weights.roll(1))
+    assert torch.equal(torch.func.vmap(torch.func.grad(lambda x: graph(x) @ weights))(x[None])[0], weights.roll(-1))
+    assert torch.equal(grad(graph(x.requires_grad_()), x, weights)[0], weights.roll(-1))
+
+
 def test_tracing_before_dispatch_records_the_operator():
     def rolled(x):
         return wf.roll(x, 1)

@@ -25,7 +25,7 @@ from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.steps import Shape
 from warpfold.runtime import recycling
 
-_CPU = torch.device("cpu")
+_CPU, _PRE_DISPATCH = torch.device("cpu"), torch._C.DispatchKey.PreDispatch
 
 
 @cache
@@ -47,7 +47,7 @@ def torch_dtype(dtype: DType) -> torch.dtype:
 
 def is_before_dispatch() -> bool:
     """Whether a tracer records operators before the dispatcher sees them, as `make_fx(pre_dispatch=True)` does."""
-    return torch._C._dispatch_tls_is_dispatch_key_included(torch._C.DispatchKey.PreDispatch)
+    return torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
 
 
 def signature(x: Array) -> Hashable:

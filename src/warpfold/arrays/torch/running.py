@@ -33,6 +33,9 @@ class Runner:
             return tuple(operator(list(tensors), *self._text))
 
     def launch(self, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        return self.plan(tensors)(tensors, None)  # type: ignore[no-any-return]
+
+    def plan(self, tensors: Sequence[Tensor]) -> Plan:
         try:
             key: Hashable = tuple(map(signature, tensors))
         except KeyError:  # planning will say what is wrong
@@ -41,7 +44,7 @@ class Runner:
             with blame(self.recipe.name):
                 self._check(tensors)
                 plan = self._plans[key] = eager.plan(self.recipe, tensors, None, checks_matrices=self.checks_matrices)
-        return plan(tensors, None)  # type: ignore[no-any-return]
+        return plan
 
     def _check(self, tensors: Sequence[Tensor]) -> None:
         """Nothing else guards a graph that `make_fx` traced."""
