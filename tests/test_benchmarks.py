@@ -6,7 +6,20 @@ from dataclasses import replace
 import pytest
 from torch._inductor import config as inductor
 
-from benchmarks import catalog, chains, moves, random_cases, report, startup, sweep, timing, training, warps, windows
+from benchmarks import (
+    catalog,
+    chains,
+    in_graph,
+    moves,
+    random_cases,
+    report,
+    startup,
+    sweep,
+    timing,
+    training,
+    warps,
+    windows,
+)
 from benchmarks.__main__ import main
 from benchmarks.measure import measure
 from benchmarks.results import Result
@@ -95,6 +108,11 @@ def test_our_own_wrong_result_gets_no_time():
 def test_verdicts(kind, nbytes, out, peer, verdict):
     ours = {"NumPy": 6, "PyTorch": 10, "out=": out}
     assert Result("", "", kind, nbytes, limit=1, ours=ours, peers={"peer": peer}).verdict == verdict
+
+
+def test_a_call_is_timed_inside_its_graph():
+    ((eager, inside, whole),) = in_graph.measure(Case(moves.flip, "float32", (5, 7), axis=(1,)).build("cpu"), 1)
+    assert eager > 0 and 0 < inside < whole
 
 
 def test_hptt_runs_only_when_asked_for():

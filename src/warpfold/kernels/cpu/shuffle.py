@@ -101,7 +101,8 @@ class _Block:
         cells = math.prod(sides.values())
         self.vector, self.lane = Var(-(-cells // lanes)), Var(lanes)
         self.shape = (*[len(loop.firsts) for loop in self.loops], self.vector.extent, lanes)
-        if math.prod(self.shape) > MAX_CELLS:
+        self.most_cells = min(max(statement.work() // 128, MAX_CELLS), 4 * MAX_CELLS)  # a large call repays more
+        if math.prod(self.shape) > self.most_cells:
             raise _Unsuited
         # A run's last vector overlaps the one before it.
         places = np.minimum(np.arange(0, cells, lanes), cells - lanes)[:, None] + np.arange(lanes)
@@ -153,7 +154,7 @@ class _Block:
         tap = total.tap
         if tap not in self.tied:
             return total._replace(value=self.value(total.value, live))
-        if tap.extent * live.size > MAX_CELLS:
+        if tap.extent * live.size > self.most_cells:
             raise _Unsuited
         outside = self.coordinates, self.axes
         self.coordinates = {**self.coordinates, tap: _along(-live.ndim - 1, np.arange(tap.extent))}
