@@ -40,8 +40,8 @@ def low_word(coordinate: Value) -> Value:
 def split_anchored(coordinate: Value, *, is_near: bool = False) -> tuple[Value, Value]:
     """The floor and the float32 fraction of a fixed-point coordinate, which is clamped unless it `is_near`."""
     low, high = _word(coordinate, 0), _word(coordinate, 1)
-    slack = _FARTHEST >> 32 - PLACES
     if not is_near:
+        slack = _FARTHEST >> 32 - PLACES
         high = minimum(maximum(high, _ANCHOR_HIGH_WORD - slack), _ANCHOR_HIGH_WORD + slack)
     return (high << 32 - PLACES | low >> PLACES) - (_ANCHOR_HIGH_WORD << 32 - PLACES), fraction_of(low)
 

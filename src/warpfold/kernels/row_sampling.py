@@ -141,10 +141,6 @@ class _Pixels(Memory):
         """Each pixel's value in all of its lanes."""
         return by_pixel.pick([lane // self.slots for lane in range(self.body.lanes)]) if by_pixel.lanes else by_pixel
 
-    def every_lane(self, point: Point) -> Point:
-        lanes = self.code.constant(vector(self.indexer.lane_type, len(self.meant)), self.meant)
-        return point.bind(self.body.lane, lanes)
-
     def mask(self, guards: Guards, point: Point) -> Value:
         return self.spread(super().mask(guards, point))
 

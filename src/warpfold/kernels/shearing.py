@@ -14,7 +14,7 @@ from warpfold.kernels.structure import contiguous_group, main_read
 from warpfold.program import values
 from warpfold.program.index import Guard, Index, Nested, Substitution, Var, constant, flatten, term
 from warpfold.program.statement import Statement
-from warpfold.program.values import Apply, Literal, Sum, Value, Where, where
+from warpfold.program.values import Apply, Literal, Read, Sum, Value, Where, where
 
 
 class Overlap(NamedTuple):
@@ -31,9 +31,8 @@ class Overlap(NamedTuple):
         return self.tap.extent > 2 * self.period
 
 
-def overlap_of(statement: Statement) -> Overlap | None:
+def overlap_of(statement: Statement, read: Read) -> Overlap | None:
     (*outer, inner), target, value = statement
-    read = main_read(statement)
     terms, size = read.address.terms, read.format.size
     sums = [part for part in values.walk(value) if type(part) is Sum and part.tap in terms]
     if not sums or sums[-1].limit or target.address.terms.get(inner) != target.format.size:

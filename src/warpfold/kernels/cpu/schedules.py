@@ -45,7 +45,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if tiles := _pixel_tiles(statement, width):
         return tiles
     read, inner, lanes = main_read(statement), statement.vars[-1], width // widest_item(statement)
-    if patches := _patches(statement, lanes):
+    if patches := _patches(statement, read, lanes):
         return patches
     if period := phase_period(read, inner):
         is_sparse = 2 * inner.extent <= lanes * period
@@ -104,9 +104,9 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     return blocked("rows", tiling, tiling.phase(*tiling.vectors(inner, lanes, UNROLL)))
 
 
-def _patches(statement: Statement, lanes: int) -> Schedule | None:
+def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:
     """A sheared sum, for patches that overlap deeply, or else for strided ones of one channel, a few rows at once."""
-    overlap = overlap_of(statement)
+    overlap = overlap_of(statement, read)
     if not (overlap and (overlap.is_deep or (len(overlap.row) == 1 and overlap.period > 1))):
         return None
     if not (found := sheared(statement, overlap, lanes) or sheared(statement, overlap, lanes // 2)):

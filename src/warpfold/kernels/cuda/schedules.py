@@ -41,7 +41,7 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
-    if patches := _patches(statement):
+    if patches := _patches(statement, read):
         return patches
     if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
         return _phases(statement, period, buffers)
@@ -53,9 +53,9 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     return _rows(statement, read, buffers)
 
 
-def _patches(statement: Statement) -> Schedule | None:
+def _patches(statement: Statement, read: Read) -> Schedule | None:
     """A sheared sum, if the patches are too large for the cache to serve a gather. Four threads share a tile."""
-    overlap = overlap_of(statement)
+    overlap = overlap_of(statement, read)
     if not (overlap and overlap.is_deep and (overlap.tap.extent > 3 or overlap.pitch > 16)):
         return None
     if not (found := sheared(statement, overlap, 4)):
