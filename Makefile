@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# Modules are compiled as they are imported, and then kept. pip would spend a minute on those that never are.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint
 
@@ -17,5 +19,5 @@ lint: .venv/installed
 .venv-demo/installed: EXTRA = demo
 %/installed: pyproject.toml
 	$(PYTHON) -m venv $*
-	$*/bin/python -m pip install --quiet --editable ".[$(EXTRA)]"
+	$*/bin/python -m pip install --quiet --no-compile --editable ".[$(EXTRA)]"
 	touch $@

@@ -5,6 +5,7 @@ WARPFOLD_TEST_HUGE=1 adds the tests past 2³¹ elements.
 """
 
 import collections
+import gc
 import os
 import shutil
 import tempfile
@@ -38,6 +39,10 @@ def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("seeded"):
         seeds = range(FIRST_SEED, FIRST_SEED + marker.args[0] * SCALE)
         metafunc.parametrize("rng", seeds, indirect=True, ids="seed{}".format)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or an eighth of the run goes to scanning the objects of PyTorch and JAX
 
 
 def pytest_terminal_summary(terminalreporter):

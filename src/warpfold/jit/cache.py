@@ -53,12 +53,13 @@ def machine_code(key: Hashable, target: Target, generate: Generator, *, counted:
         return name, code
 
 
-def host_function(key: Hashable, generate: Generator, *, counted: bool = True) -> int:
+def host_function(key: Hashable, generate: Generator, *, counted: bool = True, optimizes: bool = True) -> int:
     """The address of a function for this CPU. It stays valid for the life of the process."""
     if (address := _addresses.get(key)) is None:
         with targets.lock:
             if (address := _addresses.get(key)) is None:
-                name, code = machine_code(key, targets.host(), generate, counted=counted)
+                target = targets.host()._replace(optimizes=optimizes)
+                name, code = machine_code(key, target, generate, counted=counted)
                 engine = _engine()
                 engine.add_object_file(llvm.ObjectFileRef.from_data(code))
                 engine.finalize_object()

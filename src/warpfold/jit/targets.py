@@ -30,6 +30,7 @@ class Target(NamedTuple):
     vector_bytes: int
     converts_half: bool  # whether float16 conversions are instructions; LLVM would call a missing helper
     permutes_bytes: bool = False  # whether one instruction picks any bytes of 64-byte vectors
+    optimizes: bool = True  # if not, a compile takes a tenth of the time
 
     def permute_width(self, size: int) -> int:
         """The bytes among which one instruction picks items of `size` bytes at will; 0 if none does."""
@@ -92,13 +93,14 @@ def machine(target: Target) -> Any:
     _initialize()
     family = llvm.Target.from_triple(target.triple)
     reloc, model = ("pic", "small") if _has_near_constants(target.triple) else ("default", "jitdefault")
-    return family.create_target_machine(target.cpu, target.features, 2, reloc, codemodel=model, jit=True)
+    level = 2 if target.optimizes else 0
+    return family.create_target_machine(target.cpu, target.features, level, reloc, codemodel=model, jit=True)
 
 
 def assembly(module: Any, target: Target) -> str:
     with lock:
         backend = machine(target)
-        return str(backend.emit_assembly(_optimized(module, backend)))
+        return str(backend.emit_assembly(_prepared(module, target, backend)))
 
 
 def binary(module: Any, target: Target) -> bytes:
@@ -107,7 +109,7 @@ def binary(module: Any, target: Target) -> bytes:
         return assembly(module, target).encode()
     with lock:
         backend = machine(target)
-        return bytes(backend.emit_object(_optimized(module, backend)))
+        return bytes(backend.emit_object(_prepared(module, target, backend)))
 
 
 @cache
@@ -129,12 +131,18 @@ def _call_through_table(module: Any) -> None:
             function.attributes.add("nonlazybind")
 
 
-def _optimized(module: Any, backend: Any) -> Any:
+def _prepared(module: Any, target: Target, backend: Any) -> Any:
     module.triple, module.data_layout = backend.triple, str(backend.target_data)
     if _has_near_constants(module.triple):
         _call_through_table(module)
     parsed = llvm.parse_assembly(str(module))
     parsed.verify()
+    if target.optimizes:
+        _optimize(parsed, backend)
+    return parsed
+
+
+def _optimize(parsed: Any, backend: Any) -> None:
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.loop_vectorization = tuning.slp_vectorization = tuning.loop_unrolling = False  # kernels do all three
     passes = llvm.create_pass_builder(backend, tuning)
@@ -142,4 +150,3 @@ def _optimized(module: Any, backend: Any) -> Any:
     manager.run(parsed, passes)
     llvm.ffi.lib.LLVMPY_DisposeNewModulePassManger(manager)  # llvmlite forgets to, at 80 KB a kernel
     manager.detach()
-    return parsed

@@ -43,7 +43,7 @@ def checked_launch(schedule: Schedule, buffers: Sequence[Buffer], *, gpu: bool) 
         if gpu
         else partial(frame.generate, template, target, True)
     )
-    address = host_function(("checked", gpu, template), generate)
+    address = host_function(("checked", gpu, template), generate, optimizes=False)
     run = pool.launcher(
         address, kernel.numbers, schedule.table, [*kernel.buffers, len(buffers)], kernel.tasks, 1, unlocks=True
     )
