@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from llvmlite import ir
 
 import warpfold as wf
 from tests import backends, chains, generate, test_derivatives
@@ -25,7 +26,7 @@ from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cpu import frame, schedules
 from warpfold.launch import executable
-from warpfold.program.derivatives import vjp
+from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
 
 EVERY = SCHEDULES | LARGE
@@ -140,6 +141,18 @@ def test_a_transposition_into_gaps_unrolls_few_stores():
         wf.permute(np.empty((200, 300), "uint8"), out=np.empty((300, 400), "uint8")[:, ::2])
     (phase,) = schedules.schedule(*found[0].statements, targets.host()).phases
     assert np.prod([var.extent for var in (phase.lane, *phase.unrolled)]) <= 256
+
+
+@pytest.mark.parametrize("triple, cpu", [("x86_64-unknown-linux-gnu", "haswell"), ("aarch64-linux-gnu", "generic")])
+def test_a_chain_of_choices_gives_code_that_grows_by_steps(rng, triple, cpu):
+    """The inverse of a 3-D matrix chooses among its twelve entries."""
+    target, (recipe, arrays) = targets.named_cpu(triple, cpu), test_derivatives.traced(rng, "volume", np.float64)
+    with recording("cpu") as found:
+        test_derivatives.run(backends.NumPyBackend(), jvp(recipe, [1]), *arrays, arrays[1])
+    for statement in found[0].statements:
+        template, module = abstract(schedules.schedule(statement, target), found[0].buffers, target)[0], ir.Module()
+        frame.generate(template, target, False, module, "kernel")
+        assert sum(len(block.instructions) for block in module.get_global("kernel").blocks) < 20_000
 
 
 def undefined_symbols(elf):

@@ -140,13 +140,16 @@ class _Body:
     def select(self, where: Where, masked: Masked) -> t.Node:
         """A CPU branches on guards that all lanes share. A GPU selects, so that its loads are issued together."""
         by_lane, other = self.gathered | {self.phase.lane}, self.node(where.other, masked)
-        branched = [guard for guard in where.guards if not self.gpu and by_lane.isdisjoint(guard.position.vars)]
+        # Each branch has its own copy of the other value, so a chain of choices would double with every link.
+        may_branch = not any(type(part) is Where for part in values.walk(where.other))
+        shared = [guard for guard in where.guards if by_lane.isdisjoint(guard.position.vars)]
+        branched = shared if may_branch and not self.gpu else []
         selected = [guard for guard in where.guards if guard not in branched]
         for guard in selected:
-            masked = max(masked, Masked.WHOLE if by_lane.isdisjoint(guard.position.vars) else Masked.BY_LANE)
+            masked = max(masked, Masked.WHOLE if guard in shared else Masked.BY_LANE)
         node = self.node(where.value, masked)
         if selected:
-            is_costly = any(type(part) is Sum for part in values.walk(where.value))
+            is_costly = may_branch and any(type(part) is Sum for part in values.walk(where.value))
             node = t.Select(self.parameters.tests(selected), node, other, branch=is_costly, masks=True)
         return t.Select(self.parameters.tests(branched), node, other, branch=True, masks=False) if branched else node
 
