@@ -29,18 +29,20 @@ def interleave(vectors: Sequence[Value], run: int = 1) -> list[Value]:
             whole.pick([k % count * lanes + k // count for k in range(i, i + lanes)])
             for i in range(0, whole.lanes, lanes)
         ]
-    block = max(8 * _BLOCK_BYTES // bits_in(vectors[0].element), 1)
-    if min(count, lanes) <= block:
-        return _zip_all(vectors, 1, lanes)
+    if count > lanes:  # side by side in longer vectors, several squares are transposed at once
+        return _cut(_transposed([concatenate(vectors[first::lanes]) for first in range(lanes)], lanes), lanes)
+    return _transposed(vectors, lanes)
+
+
+def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
+    """`interleave`, apart in each `span` lanes. There are at most that many vectors."""
+    count, block = len(vectors), max(8 * _BLOCK_BYTES // bits_in(vectors[0].element), 1)
+    if count <= block:
+        return _zip_all(vectors, 1, span)
     # Transpose every square of blocks in place, then move whole blocks.
     squares = [_zip_all(vectors[i : i + block], 1, block) for i in range(0, count, block)]
-    columns = [_zip_all(column, block, lanes) for column in zip(*squares)]
-    if count <= lanes:
-        pieces = [_cut(column, count) for column in columns]
-        rows = [row for same_block in zip(*pieces) for row in same_block]
-        return [concatenate(rows[i : i + lanes // count]) for i in range(0, lanes, lanes // count)]
-    each = count // lanes
-    return [vector for i in range(0, len(squares), each) for column in columns for vector in column[i : i + each]]
+    pieces = [regroup(_zip_all(column, block, span), vectors[0].lanes * count // span) for column in zip(*squares)]
+    return regroup([row for same_block in zip(*pieces) for row in same_block], vectors[0].lanes)
 
 
 def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:

@@ -84,6 +84,9 @@ class Indexer:
     def index(self, form: Form, point: Point) -> Value:
         return self.parts(form, point).total()
 
+    def looks_up(self, form: Form) -> bool:
+        return any(name < 0 and self.template.atoms[~name].mode == "lookup" for name, _ in form.terms)
+
     def holds(self, tests: Sequence[Test], point: Point) -> Value:
         results = [self.index(test.form, point).below(self.number(test.size)) for test in tests]
         return reduce(and_, results) if results else self.code.constant(BOOL, 1)

@@ -12,7 +12,7 @@ from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, mini
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.structure import ceil_power, floor_power
-from warpfold.kernels.template import Access, Body, Param, Run, Test
+from warpfold.kernels.template import Access, Body, Form, Param, Run, Test
 
 FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad accesses to go instead
 Guards = Sequence[Test]  # around the value being computed; where one fails, a load must stay safe but may be wrong
@@ -23,6 +23,7 @@ class Buffers(NamedTuple):
     shared: Value | None = None
     fault: Value | None = None  # in the checked mode
     ahead: Mapping[int, Value | int] = {}  # for some buffers, how far from each access to prefetch
+    later: Callable[[Point], Point] | None = None  # the same place in the next task
     stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
 
 
@@ -33,6 +34,13 @@ class Memory:
     def prefetching(self, ahead: Mapping[int, Value | int]) -> Memory:
         """The same, but on a CPU each load from one of these buffers also asks for what lies that far on."""
         return self if self.gpu else Memory(self.indexer, self.buffers._replace(ahead=ahead), self.body, gpu=False)
+
+    def _aimed(self, access: Access, form: Form, point: Point) -> Memory:
+        """The same, for an access at `form`. If a table places it, it has its own distance to the next task."""
+        later, index = self.buffers.later, self.indexer.index
+        if later and access.buffer in self.buffers.ahead and self.indexer.looks_up(form):
+            return self.prefetching({access.buffer: index(form, later(point)) - index(form, point)})
+        return self
 
     def every_lane(self, point: Point) -> Point:
         return point.bind(self.body.lane, self.code.lanes(self.indexer.lane_type, self.body.lanes))
@@ -54,11 +62,15 @@ class Memory:
             return self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 16)
         if run.kind == "masked" and self.buffers.fault is not None:  # the same items, each one checked
             return self._load_each(access, point, guards, unrolled=False)
+
+        def by_run(guards: Guards) -> Value:
+            return self._aimed(access, run.start, point)._load_run(access, run, point, guards)
+
         if not run.conditions:
-            return self._load_run(access, run, point, guards)
+            return by_run(guards)
         return self.code.choose(
             self.indexer.holds(run.conditions, point),
-            lambda: [self._load_run(access, run, point, guards if run.kind == "masked" else ()).splat(self.body.lanes)],
+            lambda: [by_run(guards if run.kind == "masked" else ()).splat(self.body.lanes)],
             lambda: [self._load_each(access, point, guards, unrolled=self.gpu)],
             likely=True,
         )[0]
@@ -79,8 +91,9 @@ class Memory:
         def by_lane() -> None:
             length = access.word // access.size or len(vectors)
             for k, row in enumerate(regroup(interleaved, length)):
-                address = self.indexer.parts(access.address, point.bind(self.body.lane, k * length // len(vectors)))
-                self._write(address.scalar, address.literal, row, access.align)
+                here = point.bind(self.body.lane, k * length // len(vectors))
+                address = self.indexer.parts(access.address, here)
+                self._aimed(access, access.address, here)._write(address.scalar, address.literal, row, access.align)
 
         if access.run is None:
             by_lane()
@@ -240,7 +253,8 @@ class Memory:
 
     def _prefetch_ahead(self, buffer: int, pointer: Value, size: int) -> None:
         if buffer in self.buffers.ahead:
-            for line in range(0, size, 64):
+            may_end_row = size > 16 and buffer != self.body.target.buffer  # in a line that no load begins in
+            for line in [*range(0, size, 64), *[size - 1] * may_end_row]:
                 self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 
     def _moves_as_words(self, kind: Type) -> bool:

@@ -20,6 +20,7 @@ from warpfold.runtime import caches
 LARGE = 4 << 20  # bytes of a result, below which it is never streamed
 # Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
 PIECE = 16
+COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
@@ -34,9 +35,8 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     overflows = _overflows(statement, 0.9)
     if overflows or not transposes:
         return overflows
-    # Rows a large power of two apart compete for a few sets of each cache, which then holds little of them.
     along = by_stride(main_read(statement), statement.vars)[:1]
-    return size >= 24 << 20 or any(address.terms.get(var, 1) % 2048 == 0 for var, _ in along)
+    return size >= 24 << 20 or any(address.terms.get(var, 1) % COMPETING == 0 for var, _ in along)
 
 
 def _overflows(statement: Statement, times: float) -> bool:

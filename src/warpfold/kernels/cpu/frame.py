@@ -6,7 +6,7 @@ from typing import Any
 
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
-from warpfold.jit.value import I64, POINTER, Value, minimum
+from warpfold.jit.value import I64, POINTER, Value, maximum, minimum
 from warpfold.kernels.cpu import stretches
 from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
@@ -32,7 +32,7 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
     indexer, buffers = begin(module, name, template, gpu=False, checked=checked)
     code = indexer.code
     with code.loop(*code.arguments[2:]) as task:
-        _Task(indexer, buffers._replace(ahead=_ahead(indexer, task)), target, task).emit()
+        _Task(indexer, _prefetching(indexer, buffers, task), target, task).emit()
     if template.streamed_bytes or template.stretch:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
     code.finish()
@@ -107,18 +107,26 @@ class _Task:
         return loop_variable(self.indexer, counter, iteration, cells_back(self.indexer, self.buffers, counter, outer))
 
 
-def _ahead(indexer: Indexer, task: Value) -> dict[int, Value]:
-    """For each prefetched buffer, the distance to the next task's memory."""
-    if (horizon := indexer.template.horizon) is None:
-        return {}
-    here, there = _task_start(indexer, task), _task_start(indexer, task + 1)
-    addresses = {each.buffer: each.address for each in indexer.template.prefetched}
+def _prefetching(indexer: Indexer, buffers: Buffers, task: Value) -> Buffers:
+    """The buffers, with the way to the next task's memory."""
+    template = indexer.template
+    if template.horizon is None:
+        return buffers
+    starts = _task_start(indexer, task), _task_start(indexer, task + 1)
+    here, there = [Point(dict(enumerate(start))).or_zero() for start in starts]
+    addresses = {each.buffer: each.address for each in template.prefetched}
     steps = {k: indexer.index(address, there) - indexer.index(address, here) for k, address in addresses.items()}
-    return {k: minimum(step, indexer.number(horizon)) for k, step in steps.items()}
+    moves = [(b - a, indexer.number(each.last)) for a, b, each in zip(*starts, template.counters)]
+
+    def later(point: Point) -> Point:
+        moved = {k: minimum(maximum(move + point.values[k], 0), last) for k, (move, last) in enumerate(moves)}
+        return Point({**point.values, **moved})
+
+    ahead = {k: minimum(step, indexer.number(template.horizon)) for k, step in steps.items()}
+    return buffers._replace(ahead=ahead, later=later)
 
 
-def _task_start(indexer: Indexer, task: Value) -> Point:
+def _task_start(indexer: Indexer, task: Value) -> list[Value]:
     """The first cell of a task; past the last task, still some cell."""
     loops = zip(indexer.template.counters, first_iterations(indexer, task))
-    starts = [minimum(loop_variable(indexer, counter, first), indexer.number(counter.last)) for counter, first in loops]
-    return Point(dict(enumerate(starts))).or_zero()
+    return [minimum(loop_variable(indexer, counter, first), indexer.number(counter.last)) for counter, first in loops]

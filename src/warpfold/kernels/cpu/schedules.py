@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import blocked, is_streamed
+from warpfold.kernels.cpu.blocking import COMPETING, blocked, is_streamed
 from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
@@ -62,8 +62,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
         return (2 * inner.extent <= lanes and _shuffle(statement, target, 0.7 * loads)) or _rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
         tiles = _transposition(statement, read, width)
-        filled = tiles.phases[0].lane.extent
-        return (4 * filled <= lanes and _shuffle(statement, target, 1.5 / filled)) or tiles
+        filled, rows = [var.extent for var in (tiles.phases[0].lane, *tiles.phases[0].unrolled)]
+        is_sparse = 4 * filled <= lanes and 4 * filled * rows < lanes**2
+        return (is_sparse and _shuffle(statement, target, 1.5 / filled)) or tiles
     table, parts = _shuffle(statement, target, 1), statement.target.format.size // given.target.format.size
     if not table and parts > 1:  # pixels with gaps between them may still lie whole items apart
         table = _shuffle(given, target, 1 / parts)
@@ -90,7 +91,8 @@ def _general(statement: Statement) -> Schedule:
 def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    wastes_little = inner.extent >= 32 * most or inner.extent % (2 * most) == 0
+    is_large = statement.work() >= 1 << 20  # enough to repay a kernel for its length of row
+    wastes_little = inner.extent >= 32 * most or (is_large and inner.extent % (2 * most) == 0)
     if wastes_little and 2 * most * statement.target.format.size <= LINE:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
@@ -98,8 +100,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     for var in statement.vars[:-1]:
         if read.address.terms.get(var) == size and var.extent * size <= abs(stride):
             return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP)))
-    # Each length that is unrolled is a kernel of its own, which only a large call repays.
-    if vectors > UNROLL or (lanes == most and (inner.extent % lanes or statement.work() < 1 << 20)):
+    if vectors > UNROLL or (lanes == most and (inner.extent % lanes or not is_large)):
         return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes)))
     return blocked("rows", tiling, tiling.phase(*tiling.vectors(inner, lanes, UNROLL)))
 
@@ -174,12 +175,16 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
         rows = min(rows, 16)  # likewise, each row has a load for every tap
-    sources, targets = _groups(statement, read, along, lanes, rows, is_large=is_large)
+    # Fewer lanes write fewer rows at a time. But each line is then loaded again, so its rows must not evict each other.
+    is_reloadable = not statement.sums and read.address.terms.get(across, 1) % COMPETING
+    few_lanes = min(lanes // 2 or 1, 16) if is_reloadable else lanes
+    sources, targets = _groups(statement, read, along, few_lanes, rows, is_large=is_large)
     statement, across = statement.group(targets)
     statement, along = statement.group(sources)
     table = Table()
     tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
-    lane = tiling.tile(along, floor_power(min(along.extent, lanes)))
+    has_full_rows = across.extent > MAX_STEP and across.extent * target.format.size >= width
+    lane = tiling.tile(along, floor_power(min(along.extent, few_lanes if has_full_rows else lanes)))
     row = (
         tiling.unroll(across, MAX_STEP)
         if across.extent < MAX_STEP
