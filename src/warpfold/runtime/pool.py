@@ -194,11 +194,14 @@ def _work(pool: Words, number: Value) -> None:
     with code.loop(number, number + shares) as turn:
         share = where(turn < shares, turn, turn - shares)
         seat, end = _seat(pool, share), _share_start(pool, share + 1)
+        length = end - _share_start(pool, share)
 
         def take_chunk() -> Value:
-            first = seat.atomic("add", _NEXT, job[_CHUNK])
+            # Taking one waits until all streamed stores are in memory, so chunks are only small near the end.
+            chunk = maximum(minimum(length >> 4, end - seat.peek(_NEXT) >> 2), job[_CHUNK])
+            first = seat.atomic("add", _NEXT, chunk)
             with code.when(first < end):
-                _run(job, pool.follow(_POINTERS), first, minimum(first + job[_CHUNK], end))
+                _run(job, pool.follow(_POINTERS), first, minimum(first + chunk, end))
             return first < end
 
         code.repeat(take_chunk)
