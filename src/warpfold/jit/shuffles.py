@@ -1,6 +1,8 @@
 """Rearrangements of lanes across several vectors."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import or_
 
 from llvmlite import ir
 
@@ -23,6 +25,10 @@ def interleave(vectors: Sequence[Value], run: int = 1) -> list[Value]:
     count, lanes = len(vectors), vectors[0].lanes
     if run > 1:  # the same for runs of lanes; all numbers must be powers of two
         return _zip_all(vectors, run, lanes)
+    if vectors[0].element is I8 and lanes == 8 and 3 <= count <= 4 and not vectors[0].code.is_for_gpu:
+        # So few bytes have just been words, and as such they are joined without crossing blocks.
+        words = reduce(or_, [each.to(I32, signed=False) << 8 * k for k, each in enumerate(vectors)])
+        return _cut([words.view(I8).pick([k for k in range(4 * lanes) if k % 4 < count])], lanes)
     if count & (count - 1) or lanes & (lanes - 1) or lanes == 1:
         whole = concatenate(vectors)
         return [
@@ -43,6 +49,11 @@ def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
     squares = [_zip_all(vectors[i : i + block], 1, block) for i in range(0, count, block)]
     pieces = [regroup(_zip_all(column, block, span), vectors[0].lanes * count // span) for column in zip(*squares)]
     return regroup([row for same_block in zip(*pieces) for row in same_block], vectors[0].lanes)
+
+
+def dealt(count: int) -> list[int]:
+    """An order of 64-bit lanes in which their 32-bit halves are parted, and put in order, without crossing blocks."""
+    return sorted(range(count), key=lambda lane: lane % max(count // 2, 1) * 8 // _BLOCK_BYTES)
 
 
 def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from warpfold.jit.shuffles import concatenate, interleave, regroup
+from warpfold.jit.shuffles import concatenate, dealt, interleave, regroup
 from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
@@ -84,6 +85,8 @@ class Memory:
             assert access.run is not None
             start = self.indexer.parts(access.run.start, point)
             pieces = [vectors[0].pick(range(self.body.lanes)[::-1])] if access.run.step < 0 else interleaved
+            if not self.gpu and len(pieces) * pieces[0].lanes * access.size in (16, 32):
+                pieces = [concatenate(pieces)]
             for k, piece in enumerate(pieces):
                 distance = k * piece.lanes * access.size
                 self._write(start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
@@ -199,11 +202,16 @@ class Memory:
             )
         common, literal, starts = self.places(access, point, guards, within)
         piece = min(word, max(item, 4))  # a word is taken apart in lanes of this size
-        is_scalar = word <= 8 or word == piece
-        kind = integer(word) if is_scalar else vector(integer(piece), word // piece)
-        words = [self.read(access, common, literal, kind, access.align, start) for start in starts]
-        whole = pack(words).view(integer(piece)) if is_scalar else concatenate(words)
-        chosen = whole.pick(range(within // piece, whole.lanes, word // piece))
+        read = partial(self.read, access, common, literal, align=access.align)
+        if word == piece:
+            chosen = pack([read(integer(word), more=start) for start in starts])
+        elif word == 8:
+            order = dealt(len(starts))
+            halves = pack([read(I64, more=starts[lane]) for lane in order]).view(I32)
+            chosen = halves.pick([2 * order.index(lane) + within // 4 for lane in range(len(starts))])
+        else:
+            words = [read(vector(integer(piece), word // piece), more=start) for start in starts]
+            chosen = regroup(interleave(words), len(words))[within // piece]
         return (chosen >> 8 * (within % piece)).to(integer(item)) if piece > item else chosen
 
     def _odd_words(self, access: Access, offsets: Value) -> Value:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from warpfold.jit.shuffles import concatenate
+from warpfold.jit.shuffles import concatenate, dealt
 from warpfold.jit.value import F64, I32, Type, Value, bits_in, integer, maximum, minimum, vector
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
@@ -21,7 +21,7 @@ from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
 from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row
 
-_PREFETCH_ROWS, _PREFETCH_BYTES = 4, 8  # how far ahead, and how far apart along x
+_PREFETCH_ROWS, _PREFETCH_BYTES = 4, 16  # how far ahead, and how far apart along x
 
 
 class Run(NamedTuple):
@@ -76,9 +76,12 @@ class RowSampler(Sampler):
         start, stop = maximum(interior[0], origin), minimum(interior[1], end + 1)
         kinds = [self.indexer.lane_type, *[float_type(node.format)] * len(node.axes) * (self.taps > 1)]
         arrays = [_item(code.stack((MAX_ROW + at_once) * bits_in(kind) // 8), kind, -start) for kind in kinds]
+        order = range(at_once) if self.is_double else dealt(at_once)
+        undone = [order.index(lane) for lane in range(at_once)]
 
         def locate(k: Value, carried: Sequence[Value]) -> list[Value]:
-            firsts, fractions = zip(*[self._locate(row, [*carried, *others], is_near=True) for row in self.matrix])
+            coordinates = [self._coordinate(row, [*carried, *others]).pick(undone) for row in self.matrix]
+            firsts, fractions = zip(*[self._split(each, is_near=True) for each in coordinates])
             at = self.bound([first], [axis.cell for axis in node.axes], firsts)[0].or_zero()
             for array, items in zip(arrays, (self.indexer.index(self.source.address, at), *fractions)):
                 code.store(_item(array, items.element, start + k * at_once), items)
@@ -86,7 +89,7 @@ class RowSampler(Sampler):
 
         with code.when(start < stop):
             vectors = _pieces(stop - start + (self.row.pixels - 1), at_once)
-            code.accumulate(vectors, [code.lanes(I32, at_once).to(F64) + start.to(F64)], locate)
+            code.accumulate(vectors, [code.lanes(I32, at_once).pick(order).to(F64) + start.to(F64)], locate)
         return arrays
 
     def _interior(self, added: Value, arrays: Sequence[Value], points: Sequence[Point]) -> list[Value]:
@@ -104,8 +107,13 @@ class RowSampler(Sampler):
         ahead, stride = self.distance_to_row(_PREFETCH_ROWS) - added, self.row_stride
         planes = dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])
         pitch = len(points) * self.memory.channels * self.source.size // len(planes)
-        for plane, y, start in itertools.product(planes, range(self.taps), starts[:: -(-_PREFETCH_BYTES // pitch)]):
-            self.memory.prefetch(self.source, plane + ahead + stride * y + start)
+        spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
+        for plane, turn in itertools.product(planes, range(max(len(spaced), self.taps))):  # the taps' rows take turns
+            self.memory.prefetch(self.source, plane + ahead + stride * (turn % self.taps) + spaced[turn % len(spaced)])
+        if len(spaced) < len(starts):
+            with self.code.when(self.climb > 0.6):  # then nearly every pixel has lines of its own
+                for plane, start in itertools.product(planes, starts):
+                    self.memory.prefetch(self.source, plane + ahead + start)
 
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]

@@ -41,15 +41,16 @@ class Sampler:
         self.code, self.indexer, self.lanes = memory.code, memory.indexer, memory.body.lanes
         self.taps = TAPS[node.method]
         self.bias = 0.5 * (self.taps == 1)  # the nearest cell is a floor too
+        self.is_double = self.taps > 1 and float_type(node.format) is F64
         self.sizes = [self.indexer.number(axis.size, I32) for axis in node.axes]
         self.matrix = self._matrix(point)
         first, *others = [entry for row in self.matrix for entry in row]
         self.is_valid = reduce(lambda total, entry: multiply_add(entry, 0, total), others, first * 0).equals(0)
 
     @property
-    def is_steep(self) -> Value:
-        """Whether a row of samples crosses most of a row of the source with each step."""
-        return sum([abs(row[0]) for row in self.matrix[2:]], abs(self.matrix[1][0])) > 0.85
+    def climb(self) -> Value:
+        """The rows of the source that a row of samples crosses with each step."""
+        return sum([abs(row[0]) for row in self.matrix[2:]], abs(self.matrix[1][0]))
 
     def sample(self, points: Sequence[Point]) -> list[Value]:
         """The samples at points that differ only in their channel."""
@@ -164,14 +165,15 @@ class Sampler:
         scaled, determinant = adjugate(matrix)
         return [[entry * (1 / determinant) for entry in row] for row in scaled]
 
-    def _locate(
-        self, row: Sequence[Value], positions: Sequence[Value], *, is_near: bool = False
-    ) -> tuple[Value, Value]:
+    def _locate(self, row: Sequence[Value], positions: Sequence[Value]) -> tuple[Value, Value]:
         """On one axis of the source: the cell of the first tap, and the fraction that the weights depend on."""
-        if self.taps > 1 and float_type(self.node.format) is F64:
-            cell, fraction = split_double(transformed(row, positions), is_near=is_near)
-        else:
-            cell, fraction = split_anchored(self.anchored(row, positions), is_near=is_near)
+        return self._split(self._coordinate(row, positions))
+
+    def _coordinate(self, row: Sequence[Value], positions: Sequence[Value]) -> Value:
+        return transformed(row, positions) if self.is_double else self.anchored(row, positions)
+
+    def _split(self, coordinate: Value, *, is_near: bool = False) -> tuple[Value, Value]:
+        cell, fraction = (split_double if self.is_double else split_anchored)(coordinate, is_near=is_near)
         return cell - (self.taps - 1) // 2, fraction
 
     def _blend(self, fetch: Fetch, points: Sequence[Point], weights: Weights, unrolled: int) -> Parts:

@@ -42,7 +42,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
 def _overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
-    return target >= LARGE and source + target >= times * caches.last_level_bytes()
+    return target >= LARGE and source + target >= times * caches.last_level_bytes()*K.get('llc',1)
 
 
 def _fresh_source(statement: Statement) -> list[Read]:

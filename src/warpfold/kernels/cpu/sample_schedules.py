@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 
 from warpfold.jit.targets import Target
+from warpfold.kernels.cpu.blocking import COMPETING
 from warpfold.kernels.cpu.boxes import LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
@@ -58,6 +59,8 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
 
 def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
     (x, y, *_), channel, _ = found
+    if channel and _planes_compete(statement, channel):
+        found, channel = found._replace(channel=None), None
     tiling, static = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
     inside: Sides = (
         {channel: channel.extent}
@@ -65,6 +68,15 @@ def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
         else {}
     )
     return _located(tiling, tiling.phase(*static), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
+
+
+def _planes_compete(statement: Statement, channel: Var) -> bool:
+    """Whether the columns of several planes, which a steep warp walks down, would evict each other."""
+    sample = statement.sample
+    assert sample
+    strides = [sample.source.address.terms.get(var, 1) for var in (channel, sample.axes[1].cell)]
+    is_planar = sample.border == "constant" and not _is_within_pixels(channel, statement)  # or they share a slow rim
+    return is_planar and not any(stride % COMPETING for stride in strides)
 
 
 def _is_within_pixels(channel: Var, statement: Statement) -> bool:
@@ -117,7 +129,7 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
     is_alike = (terms.get(channel), terms.get(x)) == (item, count * item)
     if sample.format.size == 3:  # whole pixels already, and an odd size, which only `Memory.gather` pads
         return None
-    if not (size >= LINE or count > 12 or (is_alike and size >= 4)):
+    if not (size >= LINE or count > 12 or (is_alike and size > 4)):
         return None
     tiling = Tiling(statement)
     if is_alike and count <= most:

@@ -97,7 +97,7 @@ def _emit_thread(
         firsts, place = first_iterations(indexer, thread >> _log2(box)), thread & box - 1
         if (sample := interpolation(body.value)) and box > WARP:
             variables, _ = _variables(indexer, buffers, firsts, place)
-            is_steep = evaluator.sampler(sample, Point(variables).or_zero()).is_steep
+            is_steep = evaluator.sampler(sample, Point(variables).or_zero()).climb > 0.85
             place = where(is_steep, _upright(place, box, _box(template.counters[-1:])), place)
         variables, is_inside = _variables(indexer, buffers, firsts, place)
         with code.when(is_inside):
