@@ -47,6 +47,11 @@ class Target(NamedTuple):
         return size <= 8 and (self.has_bit_masks or (self.vector_bytes == 32 and size >= 4))
 
     @property
+    def streams_slowly(self) -> bool:
+        """Whether stores past the caches only gain once the data would fill those twice."""
+        return self.cpu in ("znver1", "znver2", "znver3")
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 

@@ -117,9 +117,10 @@ class Matrices(Step):
     def check(self, given: NDArray[Any]) -> None:
         rank = self.shape[-2]
         if given.size <= 64:  # Python's floats are quicker than NumPy for a few
-            stack = given.reshape(-1, *given.shape[-2:]).astype(np.float64, copy=False).tolist()
-            verdicts = [_faults(matrix, rank, self.invert) for matrix in stack]
-            if not any(map(any, verdicts)):
+            for matrix in given.astype(float, copy=False).reshape(-1, given.shape[-2], rank + 1).tolist():
+                if True in _faults(matrix, rank, self.invert):
+                    break
+            else:
                 return
         with np.errstate(all="ignore"):
             faults = _faults(np.moveaxis(given, (-2, -1), (0, 1)).astype(np.float64, order="C"), rank, self.invert)
@@ -144,7 +145,10 @@ _COMPLAINTS = (
 
 def _faults(matrix: Any, rank: int, invert: bool) -> tuple[Any, Any, Any]:
     """Whether a matrix, or each of an array of them, deserves each of the complaints."""
-    nothing = sum([entry * 0 for row in matrix for entry in row])  # NaN unless every entry is finite
+    nothing = 0.0
+    for row in matrix:
+        for entry in row:
+            nothing += entry * 0  # NaN unless every entry is finite
     is_projective = is_singular = False
     for row in matrix[rank:]:
         is_projective = sum([abs(entry - (k == rank)) > 1e-6 for k, entry in enumerate(row)]) > 0

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
+from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import LINE, PAGE, Box, Walk
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import by_stride, contiguous_group, main_read, slope
@@ -42,7 +43,9 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
 def _overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
-    return target >= LARGE and source + target >= times * caches.last_level_bytes()*K.get('llc',1)
+    return target >= LARGE and source + target >= times * caches.last_level_bytes() * (
+        2 if targets.host().streams_slowly else 1
+    )
 
 
 def _fresh_source(statement: Statement) -> list[Read]:
