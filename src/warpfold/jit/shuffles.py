@@ -67,23 +67,20 @@ def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
 
 
 def blend(mask: Value, value: Value, other: Value, *, lanes: int) -> Value:
-    """`value` where `mask` is set, else `other`. The mask has a bit a lane, or is a vector whose signs are the bits."""
-    return where(mask < 0 if mask.lanes else mask.view(BOOL).pick(range(lanes)), value, other)
+    """`value` where `mask` is set, else `other`. The mask has a bit a lane, or is a vector of 0 and -1 like them."""
+    if not mask.lanes:
+        return where(mask.view(BOOL).pick(range(lanes)), value, other)
+    return where(mask.view(I8) < 0, *[each.splat(lanes).view(I8) for each in (value, other)]).view(value.element)
 
 
-def permute_bytes(window: Value, picks: Value, size: int) -> Value:
-    """The bytes of `window` that `picks` name, as items of `size` bytes. Neither is over `Target.permute_width`."""
-    code, count = window.code, max(window.lanes, picks.lanes, 16)
-    operands = [
-        each.pick([k if k < each.lanes else each.lanes for k in range(count)], _undefined(each))
-        for each in (window, picks)
-    ]
-    if count == 32 and size >= 4:
-        name, operands = "avx2.permd", [operands[0].view(I32), operands[1].view(I32) >> 2]
-    else:
-        name = "ssse3.pshuf.b.128" if count == 16 else f"avx512.permvar.qi.{8 * count}"
-    permuted = code.intrinsic(f"x86.{name}", *operands, result=operands[0].ir.type)
-    return permuted.view(I8).pick(range(picks.lanes)).view(integer(size))
+def permute_bytes(windows: Sequence[Value], picks: Value, size: int) -> Value:
+    """The bytes that `picks` name, as items of `size` bytes. Each of its parts has a window; see `Target`."""
+    width = max(windows[0].lanes, picks.lanes // len(windows), _BLOCK_BYTES)
+    count = width * len(windows)
+    name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b"}[count] if width == 16 else f"avx512.permvar.qi.{8 * count}"
+    table = concatenate([_lengthened(window, width) for window in windows])
+    permuted = picks.code.intrinsic(f"x86.{name}", table, _lengthened(picks, count), result=table.ir.type)
+    return permuted.pick(range(picks.lanes)).view(integer(size))
 
 
 def look_up(first: Value, second: Value, indices: Value) -> Value:
@@ -93,8 +90,9 @@ def look_up(first: Value, second: Value, indices: Value) -> Value:
     return indices.code.intrinsic(name, low, indices, high, result=indices.ir.type)
 
 
-def _undefined(like: Value) -> Value:
-    return like.code.constant(like.ir.type, ir.Undefined)
+def _lengthened(vector: Value, lanes: int) -> Value:
+    undefined = vector.code.constant(vector.ir.type, ir.Undefined)
+    return vector.pick([min(lane, vector.lanes) for lane in range(lanes)], undefined)
 
 
 def _cut(vectors: Sequence[Value], lanes: int) -> list[Value]:

@@ -32,11 +32,15 @@ class Target(NamedTuple):
     permutes_bytes: bool = False  # whether one instruction picks any bytes of 64-byte vectors
     optimizes: bool = True  # if not, a compile takes a tenth of the time
 
-    def permute_width(self, size: int) -> int:
-        """The bytes among which one instruction picks items of `size` bytes at will; 0 if none does."""
-        if self.permutes_bytes or self.vector_bytes < 32:
-            return 64 * self.permutes_bytes
-        return 32 if size >= 4 else 16
+    @property
+    def shuffle_bytes(self) -> int:
+        """Of a vector whose bytes one instruction picks at will, each from its own window; 0 if none does."""
+        return 64 if self.permutes_bytes else 32 * (self.vector_bytes >= 32)
+
+    @property
+    def window_bytes(self) -> int:
+        """Of each part of that vector that has a window of its own."""
+        return 64 if self.permutes_bytes else 16
 
     @property
     def has_bit_masks(self) -> bool:

@@ -13,9 +13,9 @@ from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
 from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
-from warpfold.kernels.structure import main_read, patch_pitch
+from warpfold.kernels.structure import in_every_lane, main_read, patch_pitch
 from warpfold.program import values
-from warpfold.program.index import ZERO, Nested, Var, constant
+from warpfold.program.index import ZERO, Guard, Nested, Var, constant
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Apply, Literal, Picked, Position, Read, Sample, SampleAxis, Sum, Value, Where
@@ -144,14 +144,24 @@ class _Body:
         may_branch = not any(type(part) is Where for part in values.walk(where.other))
         shared = [guard for guard in where.guards if by_lane.isdisjoint(guard.position.vars)]
         branched = shared if may_branch and not self.gpu else []
-        selected = [guard for guard in where.guards if guard not in branched]
+        selected, outside = [guard for guard in where.guards if guard not in branched], masked
         for guard in selected:
             masked = max(masked, Masked.WHOLE if guard in shared else Masked.BY_LANE)
         node = self.node(where.value, masked)
         if selected:
             is_costly = may_branch and any(type(part) is Sum for part in values.walk(where.value))
             node = t.Select(self.parameters.tests(selected), node, other, branch=is_costly, masks=True)
+            if may_branch and (whole := self.interior_guards(where.value, selected)):
+                plain = self.node(where.value, outside)
+                node = t.Select(self.parameters.tests(whole), plain, node, branch=True, masks=False)
         return t.Select(self.parameters.tests(branched), node, other, branch=True, masks=False) if branched else node
+
+    def interior_guards(self, value: Value, guards: Sequence[Guard]) -> list[Guard]:
+        """What lets a CPU load most vectors of a long row without working out a mask; nothing if that saves little."""
+        if self.gpu or self.gathered or type(value) is not Read:
+            return []
+        whole = [in_every_lane(guard, self.phase.lane) for guard in guards]
+        return [*filter(None, whole)] if all(whole) else []
 
     def total(self, total: Sum, masked: Masked) -> t.Node:
         copies = [*self.phase.unrolled, *[part.tap for part in values.walk(total) if type(part) is Sum]]
@@ -168,8 +178,7 @@ class _Body:
     def picked(self, picked: Picked) -> t.Node:
         source, row = map(self.accesses.by_lane, (picked.source, Read(TABLE, picked.row, picked.format)))
         count = picked.windows if picked.windows <= _UNROLLED_WINDOWS else self.parameters.number(picked.windows)
-        lanes = self.phase.lane.extent
-        return t.Picked(source, row, count, picked.width, -(-lanes // 8) if self.target.has_bit_masks else lanes)
+        return t.Picked(source, row, count, picked.parts, picked.width, self.target.has_bit_masks)
 
     def interpolation(self, sample: Sample) -> t.Node:
         parameters, axes, variable = self.parameters, sample.axes, self.parameters.variable

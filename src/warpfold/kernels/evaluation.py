@@ -109,16 +109,17 @@ class Evaluator:
         memory, lanes, size = self.memory, self.body.lanes, node.source.size
         row, _, first = self.indexer.parts(node.row.address, points[0])
         picks = memory.read(node.row, row, first, vector(I8, lanes * size), 1)
-        mask_type = vector(I8, lanes) if node.mask == lanes else integer(node.mask)
+        mask_bytes = -(-lanes // 8) if node.has_bit_masks else lanes * size
+        mask_type = integer(mask_bytes) if node.has_bit_masks else vector(I8, mask_bytes)
+        starts = [self.indexer.parts(node.source.address, point) for point in points]
 
         def window(number: Value | int) -> tuple[Value, list[Value]]:
-            record = row + number * (_DISTANCE_BYTES + node.mask)
-            distance = memory.read(node.row, record, first + lanes * size, I64, 1)
-            starts = [self.indexer.parts(node.source.address, point) for point in points]
-            kind = vector(I8, node.width)
-            items = [memory.read(node.source, at.scalar, at.literal, kind, 1, distance) for at in starts]
-            mask = memory.read(node.row, record, first + lanes * size + _DISTANCE_BYTES, mask_type, 1)
-            return mask, [permute_bytes(each, picks, size) for each in items]
+            record = row + number * (node.parts * _DISTANCE_BYTES + mask_bytes)
+            *places, last = [first + lanes * size + k * _DISTANCE_BYTES for k in range(node.parts + 1)]
+            distances, kind = [memory.read(node.row, record, at, I64, 1) for at in places], vector(I8, node.width)
+            items = [[memory.read(node.source, at.scalar, at.literal, kind, 1, d) for d in distances] for at in starts]
+            mask = memory.read(node.row, record, last, mask_type, 1)
+            return mask, [permute_bytes(parts, picks, size) for parts in items]
 
         def merge(number: Value | int, merged: Sequence[Value]) -> list[Value]:
             mask, picked = window(number + 1)

@@ -261,7 +261,7 @@ class Memory:
 
     def _prefetch_ahead(self, buffer: int, pointer: Value, size: int) -> None:
         if buffer in self.buffers.ahead:
-            may_end_row = size > 16 and buffer != self.body.target.buffer  # in a line that no load begins in
+            may_end_row = size > 32 and buffer != self.body.target.buffer  # in a line that no load begins in
             for line in [*range(0, size, 64), *[size - 1] * may_end_row]:
                 self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 

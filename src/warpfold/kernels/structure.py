@@ -155,6 +155,14 @@ def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | Non
     return start + within.const, within.terms.get(lane, 0), [guard for guard in conditions if not guard.always]
 
 
+def in_every_lane(guard: Guard, lane: Var) -> Guard | None:
+    """A guard for all lanes at once, if they are evenly spaced and most vectors pass it whole."""
+    match run_along(guard.position, lane):
+        case start, step, [] if 3 * abs(step) * lane.extent <= guard.size:
+            return Guard(start + min(step, 0) * lane.hi, guard.size - abs(step) * lane.hi)
+    return None
+
+
 def piece_lanes(address: Index, lane: Var, stride: int) -> int:
     """If `address` cuts the lanes into equal pieces, in each of which they lie `stride` apart: how many; else 0."""
     sizes = [atom.size for atom in address.terms if type(atom) is Nested and lane in atom.vars]

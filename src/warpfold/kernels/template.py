@@ -100,8 +100,9 @@ class Picked(NamedTuple):
     source: Access
     row: Access
     windows: Number  # a literal is unrolled
+    parts: int
     width: int
-    mask: int  # bytes
+    has_bit_masks: bool
 
 
 class Axis(NamedTuple):

@@ -62,11 +62,13 @@ class Picked(NamedTuple):
     """Lanes that are picked out of a few windows of memory, as a row of the schedule's table says.
 
     The row holds each byte's place in its window, then for each window its distance from `source` and its lanes.
+    Where a vector has several parts, each has its own distances.
     """
 
     source: Read
     row: Index
     windows: int
+    parts: int
     width: int  # of a window, in bytes
     format: Format
 

@@ -28,12 +28,19 @@ ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
+def rows_compete(stride: int) -> bool:
+    """Whether the rows of one tile evict each other, so that each line must be used up when it is loaded."""
+    return stride % (COMPETING // 4) == 0 or (stride > LINE and (stride + 4) % COMPETING <= 8)
+
+
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
     if (size := address.hi - address.lo) < LARGE:
         return False
     overflows = _overflows(statement, 0.9)
+    if transposes and targets.host().streams_slowly:
+        return False
     if overflows or not transposes:
         return overflows
     along = by_stride(main_read(statement), statement.vars)[:1]

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import COMPETING, blocked, is_streamed
+from warpfold.kernels.cpu.blocking import blocked, is_streamed, rows_compete
 from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
@@ -74,12 +74,12 @@ def schedule(statement: Statement, target: Target) -> Schedule:
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
-    if inner.extent >= 128 * lanes:
+    if inner.extent >= (128 if target.permutes_bytes else 2 * lanes) * lanes:  # a seam costs a load for each lane
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
         return True
     size = read.format.size  # the masks of small items take several vectors of positions to work out
-    has_cheap_masks = target.masks_loads(size) and (size >= 4 or inner.extent > 4 * lanes)
+    has_cheap_masks = (target.masks_loads(size) and size >= 4) or inner.extent > 4 * lanes
     return not (statement.sums or has_cheap_masks) and any(inner in knot for knot in knots(statement))
 
 
@@ -121,8 +121,8 @@ def _in_copies(tiling: Tiling, phase: Phase, tied: Container[Var]) -> Phase:
     """The phase, unrolled along a variable that is not yet tiled or `tied`, if one has enough values."""
     free = [var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]
     for var in reversed(free):
-        if -var.extent % UNROLL <= var.extent // 8:
-            copy = tiling.tile(var, UNROLL)
+        if copies := next((n for n in (UNROLL, 3, 2) if -var.extent % n <= var.extent // 8), 0):
+            copy = tiling.tile(var, copies)
             return Phase(phase.statement.replace({var: tiling.replacements[var]}, ()), phase.lane, (copy,))
     return phase
 
@@ -132,7 +132,7 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
     if not (table := shuffled(statement, target, most)):
         return None
     tiling, phase = table.tiling, Phase(table.statement, table.lane)
-    if table.windows > 2 or table.vector.extent <= 2:
+    if table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes:
         phase = _in_copies(tiling, phase, table.tied)
     tiling.loops[table.vector] = Loop(table.vector)
     return blocked("shuffle", tiling, phase)._replace(table=table.table)
@@ -169,15 +169,16 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     across, target = statement.vars[-1], statement.target
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_large = is_streamed(statement, transposes=True)
-    if is_large and target.address.terms.get(along, 1) % LINE == 0:
-        rows = max(LINE // ceil_power(target.format.size), rows)  # only a whole line can stream
+    competes = statement.work() >= 1 << 20 and rows_compete(abs(read.address.terms.get(across, 1)))
+    if competes and not statement.sums:
+        lanes = max(LINE // ceil_power(read.format.size), lanes)
+    if competes or (is_large and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
+        rows = max(LINE // ceil_power(target.format.size), rows)
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
         rows = min(rows, 16)  # likewise, each row has a load for every tap
-    # Fewer lanes write fewer rows at a time. But each line is then loaded again, so its rows must not evict each other.
-    is_reloadable = not statement.sums and read.address.terms.get(across, 1) % COMPETING
-    few_lanes = min(lanes // 2 or 1, 16) if is_reloadable else lanes
+    few_lanes = lanes if competes or statement.sums else min(lanes // 2 or 1, 16)  # fewer rows are written at a time
     sources, targets = _groups(statement, read, along, few_lanes, rows, is_large=is_large)
     statement, across = statement.group(targets)
     statement, along = statement.group(sources)

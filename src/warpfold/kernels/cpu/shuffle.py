@@ -19,8 +19,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.patterns import Patterns, knots, patterns, period
 from warpfold.kernels.cpu.tables import MAX_CELLS, MAX_OFFSET, Table
 from warpfold.kernels.schedule import Loop, Tiling
-from warpfold.kernels.structure import contiguous_group, floor_power
-from warpfold.program import values
+from warpfold.kernels.structure import contiguous_group, floor_power, widest_item
 from warpfold.program.index import Atom, Index, Nested, Offset, Var, combine, separate, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Apply, Literal, Picked, Read, Sum, Value, Where, where
@@ -46,8 +45,7 @@ class _Unsuited(Exception):
 
 def shuffled(statement: Statement, target: Target, most: float) -> Shuffled | None:
     """None if the statement has no small block whose pattern repeats, or one with over `most` windows an item."""
-    sizes = {part.format.size for part in values.walk(statement.value)}
-    lanes = min([target.permute_width(size) // size for size in sizes])
+    lanes = target.shuffle_bytes // widest_item(statement)
     *outer, last = statement.vars
     if statement.target.address.terms.get(last) != statement.target.format.size:
         return None
@@ -112,7 +110,7 @@ class _Block:
             self.coordinates[loop.var] = self.coordinates.get(loop.var, 0) + _along(axis, loop.cells())
             self.axes.insert(0, self.table.lookup(loop.numbers, term(loop.tile)))
         self.inner = self.tied | frozenset(run)
-        self.allowed, self.windows = max(most * cells / self.vector.extent, 2), 0
+        self.allowed, self.windows = most * cells / self.vector.extent, 0
 
     def build(self) -> Shuffled:
         _, target, value = self.tiling.tiled()
@@ -139,9 +137,8 @@ class _Block:
                 holds &= (at >= 0) & (at < size)
             chosen, other = self.value(value.value, live & holds), self.value(value.other, live)
             if len(outer) < len(value.guards):
-                mask = self.table.read(
-                    self.masks(holds), self.row(live.shape), None if self.target.has_bit_masks else self.lane
-                )
+                lane = None if self.target.has_bit_masks else self.lane
+                mask = self.table.read(self.masks(holds, value.format.size), self.row(live.shape), lane)
                 chosen = Apply("blend", (mask, chosen, other), value.format)
             return where(outer, chosen, other)
         if type(value) is Sum:
@@ -175,25 +172,27 @@ class _Block:
         room = int(np.min(highest - lowest))
         if room < 0 or any(stride % size for stride in read.address.terms.values()):
             raise _Unsuited
-        width = min(floor_power(room + size), self.target.permute_width(size))
+        width = min(floor_power(room + size), self.target.window_bytes)
+        parts = max(self.lane.extent * size // self.target.window_bytes, 1)
         seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
         fewest = 2 if any(map(_is_shifted, seams)) else 1
         left, control, windows = live, np.zeros(live.shape, np.int64), list[list[NDArray[np.uint8]]]()
         while len(windows) < fewest or left.any():
-            if len(windows) + 1 > self.allowed:
+            if len(windows) + 1 > max(self.allowed / parts, 2):
                 raise _Unsuited
-            start = np.minimum(offsets.min(axis=-1, keepdims=True, where=left, initial=1 << 62), highest + size - width)
-            within = offsets - start
+            starts = np.where(left, offsets, highest).reshape(*live.shape[:-1], parts, -1).min(axis=-1)
+            starts = np.minimum(starts, highest + size - width)
+            within = offsets - starts.repeat(self.lane.extent // parts, axis=-1)
             covered = left & (within < width)
             np.copyto(control, within, where=covered)
-            windows.append([start.reshape(-1, 1).view(np.uint8), self.masks(covered)])
+            windows.append([starts.reshape(-1, parts).view(np.uint8), self.masks(covered, size)])
             left = left ^ covered
         self.windows = max(self.windows, len(windows))
         picks = (control.astype(np.uint8)[..., None] + np.arange(size, dtype=np.uint8)).reshape(
             -1, self.lane.extent * size
         )
         row = self.table.read(np.concatenate([picks, *itertools.chain(*windows)], axis=1), self.row(live.shape))
-        return Picked(read._replace(address=base), row.address, len(windows), width, read.format)
+        return Picked(read._replace(address=base), row.address, len(windows), parts, width, read.format)
 
     def split(self, address: Index, shape: tuple[int, ...]) -> tuple[NDArray[np.int64], Index, tuple[Any, Any]]:
         """An address as the block's own offsets and a base; and for each pattern, the range that its tiles add."""
@@ -210,10 +209,12 @@ class _Block:
         """The number of the current vector's row, in a table of all of an array's vectors."""
         return combine([(index, math.prod(shape[axis + 1 : -1])) for axis, index in enumerate(self.axes)])
 
-    def masks(self, lanes: NDArray[np.bool_]) -> NDArray[np.uint8]:
-        """A row for each vector: a bit a lane, or else a byte."""
+    def masks(self, lanes: NDArray[np.bool_], size: int) -> NDArray[np.uint8]:
+        """A row for each vector: a bit a lane, or else an item of `size` bytes."""
         rows = lanes.reshape(-1, self.lane.extent)
-        return np.packbits(rows, axis=1, bitorder="little") if self.target.has_bit_masks else rows * np.uint8(255)
+        if self.target.has_bit_masks:
+            return np.packbits(rows, axis=1, bitorder="little")
+        return rows.repeat(size, axis=1) * np.uint8(255)
 
 
 def _along(axis: int, items: NDArray[Any]) -> NDArray[Any]:
