@@ -75,6 +75,11 @@ def no_caches(wanted=True):
     return _planning_with(*settings * wanted)
 
 
+def all_large():
+    """Gives small arrays the CPU's kernels that only a large call repays."""
+    return _planning_with((blocking, "LARGE", 0))
+
+
 def address(array):
     return array.__array_interface__["data"][0]
 

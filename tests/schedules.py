@@ -48,7 +48,19 @@ SCHEDULES = SAMPLES | {
     "warp-odd-pixels": warp("uint16", (1, 21, 35, 3), SHEAR, (24, 64), border="wrap", **LAST),
     "warp-five-channels": warp("uint8", (1, 21, 35, 5), SHEAR, (24, 64), **LAST),
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
+    "warp-competing-planes": warp("float32", (1, 2, 7, 512), SHEAR, (6, 40)),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
+}
+# Each has a kernel of its own if it counts as large.
+AS_IF_LARGE = {
+    "competing-rows": sample("permute", "float32", (1, 70, 128), (0, 2, 1)),
+    "nearly-competing-bytes": sample("permute", "uint8", (1, 67, 2051), (0, 2, 1)),
+    "planes-share-masks": sample("unfold", "float32", (2, 5, 9, 37), (3, 3), stride=2, padding=1),
+    "planes-share-seams": sample("pad", "uint8", (3, 3, 45), ((0, 0), (0, 0), (3, 2)), border="wrap"),
+    "unmasked-interior": sample("unfold", "uint8", (1, 1, 4, 331), (3, 5), stride=2, padding=3),
+    "unmasked-between-fills": sample("pad", "float16", (5, 300), ((0, 0), (3, 40)), fill=7),
+    "planes-share-taps": sample("fold", "float32", (2, 27, 49), (14, 14), (3, 3), stride=2, padding=1),
+    "odd-planes-share-taps": sample("fold", "float16", (3, 32, 3 * 27), (7, 55), (4, 4), stride=2, padding=1),
 }
 # Large enough to store past the usual caches, to call `memcpy`, or for a GPU's largest boxes.
 LARGE = {

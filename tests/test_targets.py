@@ -20,7 +20,7 @@ from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
 from tests.samples import SAMPLES
-from tests.schedules import LARGE, SCHEDULES
+from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
@@ -52,6 +52,14 @@ def test_64_bit_indices(backend, rng, name):
 def test_stores_past_the_caches(backend, rng, name):
     with backends.no_caches():
         test_each_schedule(backend, rng, name)
+
+
+@pytest.mark.parametrize("name", AS_IF_LARGE)
+@pytest.mark.backends("numpy", "cpu-checked")
+def test_the_kernels_of_large_calls(backend, rng, name):
+    x = AS_IF_LARGE[name].input(rng)
+    with backends.all_large():
+        assert_same(AS_IF_LARGE[name].run(backend, x), AS_IF_LARGE[name].expected(x))
 
 
 def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):
@@ -93,6 +101,8 @@ def check_on_this_cpu():
             *[name for name, sample in SCHEDULES.items() if "float16" in sample.dtype],
         }:
             test_each_schedule(backend, np.random.default_rng(0), name)
+        for name in AS_IF_LARGE:
+            test_the_kernels_of_large_calls(backend, np.random.default_rng(0), name)
         for dtype in map(np.dtype, ["float16", "bfloat16"]):
             every = np.arange(2**16, dtype="uint16").view(dtype)
             singles = generate.bits(np.random.default_rng(0), (2**16,), "float32")

@@ -98,6 +98,7 @@ class _Body:
         self.parameters = accesses.parameters
         self.parameters.static = {phase.lane, *phase.unrolled}
         self.gathered: frozenset[Var] = frozenset()  # a sample's cells, while they differ between lanes
+        self.is_summing = phase.statement.sums
         self.pixels = 0  # that the lanes hold whole
         if is_located and (sample := phase.statement.sample):
             x, lane = sample.axes[0].position, phase.lane
@@ -105,7 +106,7 @@ class _Body:
         self.is_by_pixels = 0 < self.pixels < phase.lane.extent
 
     def template(self) -> t.Body:
-        (_, target, value), lane, unrolled = self.phase
+        (_, target, value), lane, unrolled, _ = self.phase
         parameters, terms = self.parameters, target.address.terms
         nested = {var for atom in terms if type(atom) is Nested for var in atom.vars}
         across = next((var for var in unrolled if terms.get(var) == target.format.size and var not in nested), None)
@@ -122,6 +123,8 @@ class _Body:
             return self.accesses.load(value, self.phase.lane, masked)
         if type(value) is Literal:
             size = value.format.size
+            if self.is_summing and not value.bits:  # what a tap that misses adds; a masked load gives it for free
+                return t.Bits((0,) * -(-size // 8), size)
             slots = [self.parameters.number(value.bits >> shift) for shift in range(0, 8 * size, 64)]
             return t.Bits(tuple(slots), size)
         if type(value) is Position:
@@ -158,13 +161,14 @@ class _Body:
 
     def interior_guards(self, value: Value, guards: Sequence[Guard]) -> list[Guard]:
         """What lets a CPU load most vectors of a long row without working out a mask; nothing if that saves little."""
-        if self.gpu or self.gathered or type(value) is not Read:
+        if not self.phase.skips_masks or type(value) is not Read:
             return []
         whole = [in_every_lane(guard, self.phase.lane) for guard in guards]
         return [*filter(None, whole)] if all(whole) else []
 
     def total(self, total: Sum, masked: Masked) -> t.Node:
-        copies = [*self.phase.unrolled, *[part.tap for part in values.walk(total) if type(part) is Sum]]
+        unrolled = self.phase.unrolled if self.gpu else self.phase.unrolled[-1:]  # others are cheap copies
+        copies = [*unrolled, *[part.tap for part in values.walk(total) if type(part) is Sum]]
         taps: t.Number | t.Form
         if total.limit is not None:
             taps = self.parameters.form(total.limit)

@@ -73,7 +73,7 @@ class Evaluator:
                 return [blend(*each, lanes=self.body.lanes) for each in zip(*operands)]
             return [self.arithmetic.apply(node.name, each, node.formats) for each in zip(*operands)]
         if isinstance(node, Select):
-            return [self._select(node, point, guards) for point in points]
+            return self._select(node, points, guards)
         if isinstance(node, Total):
             return self._total(node, points, guards)
         if isinstance(node, Picked):
@@ -94,15 +94,26 @@ class Evaluator:
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())
 
-    def _select(self, node: Select, point: Point, guards: Guards) -> Value:
-        mask = self.memory.mask(node.tests, point)
-        other = partial(self.vectors, node.other, [point], guards)
+    def _select(self, node: Select, points: Sequence[Point], guards: Guards) -> list[Value]:
+        """Points that have the same mask share a branch, and so whatever else they have in common."""
+        alike: dict[Value, list[Point]] = {}
+        for point in points:
+            alike.setdefault(self.memory.mask(node.tests, point), []).append(point)
+        found = {
+            point: value
+            for mask, some in alike.items()
+            for point, value in zip(some, self._chosen(node, mask, some, guards))
+        }
+        return [found[point] for point in points]
+
+    def _chosen(self, node: Select, mask: Value, points: Sequence[Point], guards: Guards) -> list[Value]:
+        other = partial(self.vectors, node.other, points, guards)
 
         def selected() -> list[Value]:
-            (value,) = self.vectors(node.value, [point], (*guards, *node.tests) if node.masks else guards)
-            return [where(mask, value, *other()) if node.masks else value]
+            values = self.vectors(node.value, points, (*guards, *node.tests) if node.masks else guards)
+            return [where(mask, *pair) for pair in zip(values, other())] if node.masks else values
 
-        return (self.code.choose(mask.any(), selected, other) if node.branch else selected())[0]
+        return self.code.choose(mask.any(), selected, other) if node.branch else selected()
 
     def _picked(self, node: Picked, points: Sequence[Point]) -> list[Value]:
         """The points share a row of the table."""
@@ -140,6 +151,8 @@ class Evaluator:
                 sums[k] = self.arithmetic.apply("add", (sums[k], term), [node.format] * 3)
             return sums
 
+        for point in points:
+            self.indexer.hoist(point)
         sums = [self.code.constant(integer(node.format.size), 0).splat(self.body.lanes)] * len(points)
         if isinstance(node.taps, int):
             at_once = node.taps if interpolation(node) else 1  # a warp's channels share their coordinates
@@ -151,4 +164,6 @@ class Evaluator:
             count = pack([limit.greatest().to(self.indexer.scalar_type) for limit in limits]).greatest()
         else:
             count = self.indexer.number(node.taps)
-        return self.code.accumulate(count, sums, lambda tap, sums: add_taps([tap], sums))
+        # If LLVM saw the counter, it would step each load's address apart, in more registers than a CPU has.
+        gpu, opaque = self.memory.gpu, self.code.opaque
+        return self.code.accumulate(count, sums, lambda tap, sums: add_taps([tap if gpu else opaque(tap)], sums))

@@ -84,6 +84,14 @@ class Indexer:
     def index(self, form: Form, point: Point) -> Value:
         return self.parts(form, point).total()
 
+    def hoist(self, point: Point) -> None:
+        """Work out each atom that `point` decides, so that the branches and loops that follow share it."""
+        known = set(point.values)
+        for number, atom in enumerate(self.template.atoms):
+            if all(name in known for name, _ in atom.form.terms):
+                known.add(~number)
+                self._atom(number, point)
+
     def looks_up(self, form: Form) -> bool:
         return any(name < 0 and self.template.atoms[~name].mode == "lookup" for name, _ in form.terms)
 
@@ -94,15 +102,29 @@ class Indexer:
     def _atom(self, number: int, point: Point) -> Value:
         def emit() -> Value:
             atom = self.template.atoms[number]
+            if atom.mode == "lookup":
+                return self._look_up(self.parts(atom.form, point))
             position, divisor = self.index(atom.form, point), atom.divisor and self.divisor(atom.divisor)
-            if atom.mode == "lookup":  # the table follows the numbers
-                table, lanes = self.code.offset(self.numbers, 8 * self.template.slots), position.lanes
-                places = [position[lane] for lane in range(lanes)] or [position]  # a guard looks up every lane
-                found = [self.code.load_constant(self.code.offset(table, place * 4), I32, 4) for place in places]
-                return (pack(found) if lanes else found[0]).to(position.element, signed=False)
             if atom.mode == "div":
                 assert divisor is not None
                 return position // divisor
             return remap(position, self.number(atom.size), atom.mode, divisor, generated)  # type: ignore[no-any-return]
 
         return self.code.once((number, point), emit)
+
+    def _look_up(self, position: Parts) -> Value:
+        """In the table, which follows the numbers. A guard looks up every lane."""
+        code, places = self.code, position.total()
+
+        def entries(place: Value, kind: Type) -> Value:
+            return code.load_constant(
+                code.offset(code.offset(self.numbers, 8 * self.template.slots), place * 4), kind, 4
+            )
+
+        if not places.lanes:
+            found = entries(places, I32)
+        elif position.vector is code.lanes(self.lane_type, places.lanes):
+            found = entries(position.scalar + position.literal, generated.vector(I32, places.lanes))
+        else:
+            found = pack([entries(places[lane], I32) for lane in range(places.lanes)])
+        return found.to(places.element, signed=False)

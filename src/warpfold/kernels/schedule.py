@@ -32,6 +32,7 @@ class Phase(NamedTuple):
     statement: Statement
     lane: Var
     unrolled: tuple[Var, ...] = ()
+    skips_masks: bool = False  # whether a vector that is clear of every border is loaded without one
 
 
 class Inner(NamedTuple):

@@ -69,7 +69,7 @@ class Access(NamedTuple):
 
 
 class Bits(NamedTuple):
-    slots: tuple[Param, ...]  # 64 bits each, lowest first
+    slots: tuple[Number, ...]  # 64 bits each, lowest first
     size: int
 
 

@@ -18,14 +18,20 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 from warpfold.runtime import caches
 
-LARGE = 4 << 20  # bytes of a result, below which it is never streamed
+LARGE = 4 << 20  # bytes; a smaller result is never streamed
 # Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
 PIECE = 16
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
+SUMS = Box(1024, 1024, 2048)  # which read several times what they write
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
+
+
+def is_large(statement: Statement) -> bool:
+    """Whether it repays a kernel that is made for its sizes, which small calls are spared."""
+    return statement.work() >= LARGE
 
 
 def rows_compete(stride: int) -> bool:
@@ -64,6 +70,7 @@ def _fresh_source(statement: Statement) -> list[Read]:
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """The schedule that runs a tiling's `phase`. For `period`, see `Walk`."""
+    phase = phase._replace(skips_masks=is_large(tiling.statement))
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
     target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement)
     is_aligned = _align(tiling, target, transposes)
@@ -81,12 +88,12 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
-    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+    box = SUMS if statement.sums else ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
     loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
-    return schedule._replace(horizon=HORIZON) if is_forward else schedule
+    return schedule._replace(horizon=HORIZON) if is_forward and not statement.sums else schedule
 
 
 def _is_copy(statement: Statement, phase: Phase) -> bool:

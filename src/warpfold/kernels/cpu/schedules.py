@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Container
 from itertools import takewhile
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import blocked, is_streamed, rows_compete
-from warpfold.kernels.cpu.boxes import LINE
+from warpfold.kernels.cpu.blocking import blocked, is_large, is_streamed, rows_compete
+from warpfold.kernels.cpu.boxes import LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.tables import MAX_CELLS, Table
@@ -62,7 +61,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
         return (2 * inner.extent <= lanes and _shuffle(statement, target, 0.7 * loads)) or _rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
         tiles = _transposition(statement, read, width)
-        filled, rows = [var.extent for var in (tiles.phases[0].lane, *tiles.phases[0].unrolled)]
+        filled, rows = [var.extent for var in (tiles.phases[0].lane, tiles.phases[0].unrolled[-1])]
         is_sparse = 4 * filled <= lanes and 4 * filled * rows < lanes**2
         return (is_sparse and _shuffle(statement, target, 1.5 / filled)) or tiles
     table, parts = _shuffle(statement, target, 1), statement.target.format.size // given.target.format.size
@@ -74,12 +73,13 @@ def schedule(statement: Statement, target: Target) -> Schedule:
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
-    if inner.extent >= (128 if target.permutes_bytes else 2 * lanes) * lanes:  # a seam costs a load for each lane
+    vectors = 2 * lanes if is_large(statement) and not target.permutes_bytes else 128  # that repay a seam's loads
+    if inner.extent >= vectors * lanes:
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
         return True
     size = read.format.size  # the masks of small items take several vectors of positions to work out
-    has_cheap_masks = (target.masks_loads(size) and size >= 4) or inner.extent > 4 * lanes
+    has_cheap_masks = (size >= 4 or inner.extent > 4 * lanes) and (target.masks_loads(size) or is_large(statement))
     return not (statement.sums or has_cheap_masks) and any(inner in knot for knot in knots(statement))
 
 
@@ -91,18 +91,21 @@ def _general(statement: Statement) -> Schedule:
 def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    is_large = statement.work() >= 1 << 20  # enough to repay a kernel for its length of row
-    wastes_little = inner.extent >= 32 * most or (is_large and inner.extent % (2 * most) == 0)
+    may_unroll = statement.work() >= 1 << 20  # each length that is unrolled is a kernel of its own
+    wastes_little = inner.extent >= 32 * most or (may_unroll and inner.extent % (2 * most) == 0)
     if wastes_little and 2 * most * statement.target.format.size <= LINE:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
-    for var in statement.vars[:-1]:
-        if read.address.terms.get(var) == size and var.extent * size <= abs(stride):
-            return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes), tiling.unroll(var, MAX_STEP)))
-    if vectors > UNROLL or (lanes == most and (inner.extent % lanes or not is_large)):
-        return blocked("rows", tiling, tiling.phase(tiling.tile(inner, lanes)))
-    return blocked("rows", tiling, tiling.phase(*tiling.vectors(inner, lanes, UNROLL)))
+    between = [var for var in statement.vars[:-1] if read.address.terms.get(var) == size]  # the lanes, in the source
+    if between and between[0].extent * size <= abs(stride):
+        phase = tiling.phase(tiling.tile(inner, lanes), tiling.unroll(between[0], MAX_STEP))
+    elif vectors > UNROLL or (lanes == most and (inner.extent % lanes or not may_unroll)):
+        phase = tiling.phase(tiling.tile(inner, lanes))
+    else:
+        phase = tiling.phase(*tiling.vectors(inner, lanes, UNROLL))
+    is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
+    return blocked("rows", tiling, _in_copies(tiling, phase) if is_masked else phase)
 
 
 def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:
@@ -113,18 +116,27 @@ def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:
     if not (found := sheared(statement, overlap, lanes) or sheared(statement, overlap, lanes // 2)):
         return None
     tiling, phase = found
-    tied = frozenset[Var]().union(*knots(statement))
-    return blocked("rows", tiling, phase if overlap.is_deep else _in_copies(tiling, phase, tied))
+    return blocked("rows", tiling, phase if overlap.is_deep else _in_copies(tiling, phase))
 
 
-def _in_copies(tiling: Tiling, phase: Phase, tied: Container[Var]) -> Phase:
-    """The phase, unrolled along a variable that is not yet tiled or `tied`, if one has enough values."""
-    free = [var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]
-    for var in reversed(free):
-        if copies := next((n for n in (UNROLL, 3, 2) if -var.extent % n <= var.extent // 8), 0):
+def _in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset[Var] | None = None) -> Phase:
+    """The phase, unrolled along a variable that no mask, border or table depends on, so that the copies share those."""
+    if not is_large(tiling.statement):
+        return phase
+    tied = frozenset[Var]().union(*knots(tiling.statement)) if tied is None else tied
+    for var in reversed([var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]):
+        if tiling.statement.target.address.terms.get(var, 1) % PAGE == 0 and not tiling.statement.sums:
+            continue  # the copies' stores would evict each other
+        if copies := next((n for n in range(most, 1, -1) if -var.extent % n <= var.extent // 8), 0):
             copy = tiling.tile(var, copies)
-            return Phase(phase.statement.replace({var: tiling.replacements[var]}, ()), phase.lane, (copy,))
+            statement = phase.statement.replace({var: tiling.replacements[var]}, ())
+            return Phase(statement, phase.lane, (copy, *phase.unrolled))
     return phase
+
+
+def _strided_sum(tiling: Tiling, phase: Phase, cells: int) -> Phase:
+    """Much of a short row's time goes to finding its taps, so a few planes share that. The row has `cells` cells."""
+    return _in_copies(tiling, phase, UNROLL if cells <= 32 else 2 if cells <= 64 else 1)
 
 
 def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
@@ -133,7 +145,7 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
         return None
     tiling, phase = table.tiling, Phase(table.statement, table.lane)
     if table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes:
-        phase = _in_copies(tiling, phase, table.tied)
+        phase = _in_copies(tiling, phase, tied=table.tied)
     tiling.loops[table.vector] = Loop(table.vector)
     return blocked("shuffle", tiling, phase)._replace(table=table.table)
 
@@ -168,18 +180,19 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
-    is_large = is_streamed(statement, transposes=True)
-    competes = statement.work() >= 1 << 20 and rows_compete(abs(read.address.terms.get(across, 1)))
+    streams = is_streamed(statement, transposes=True)
+    competes = is_large(statement) and rows_compete(abs(read.address.terms.get(across, 1)))
     if competes and not statement.sums:
         lanes = max(LINE // ceil_power(read.format.size), lanes)
-    if competes or (is_large and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
+    if competes or (streams and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
         rows = max(LINE // ceil_power(target.format.size), rows)
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
         rows = min(rows, 16)  # likewise, each row has a load for every tap
     few_lanes = lanes if competes or statement.sums else min(lanes // 2 or 1, 16)  # fewer rows are written at a time
-    sources, targets = _groups(statement, read, along, few_lanes, rows, is_large=is_large)
+    cells = along.extent * across.extent
+    sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
     statement, across = statement.group(targets)
     statement, along = statement.group(sources)
     table = Table()
@@ -191,17 +204,18 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         if across.extent < MAX_STEP
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
-    return blocked("tiles", tiling, tiling.phase(lane, row), transposes=True)._replace(table=bytes(table.content))
+    phase = _strided_sum(tiling, tiling.phase(lane, row), cells) if statement.sums else tiling.phase(lane, row)
+    return blocked("tiles", tiling, phase, transposes=True)._replace(table=bytes(table.content))
 
 
-def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, is_large: bool) -> list[list[Var]]:
+def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, streams: bool) -> list[list[Var]]:
     """The variables that a tile's lanes run through in the source, and those that its rows do in the target."""
     (*_, across), target, _ = statement
     # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     in_source = 4 * lanes if is_ragged else 0
-    in_target = 16 * rows if is_large else 4 * rows if across.extent % rows else 0
+    in_target = 16 * rows if streams else 4 * rows if across.extent % rows else 0
     sources, targets = [along], [across]
     # Both sides may continue along one variable, so each first gets a few cells.
     for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
@@ -223,4 +237,4 @@ def _phases(statement: Statement, period: int, most: int) -> Schedule:
     tiling.loops[phase] = Loop(phase)
     unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
     tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
-    return blocked("tiles", tiling, tiling.phase(lane, unrolled), period=period)
+    return blocked("tiles", tiling, _strided_sum(tiling, tiling.phase(lane, unrolled), inner.extent), period=period)

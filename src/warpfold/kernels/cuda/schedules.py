@@ -60,7 +60,7 @@ def _patches(statement: Statement, read: Read) -> Schedule | None:
         return None
     if not (found := sheared(statement, overlap, 4)):
         return None
-    tiling, (tiled, cell, _) = found
+    tiling, (tiled, cell, *_) = found
     return Schedule("rows", [*tiling.loops.values(), Loop(cell)], [Phase(tiled, Var(1))])
 
 
