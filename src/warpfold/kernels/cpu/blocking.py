@@ -18,7 +18,7 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 from warpfold.runtime import caches
 
-LARGE = 4 << 20  # bytes; a smaller result is never streamed
+LARGE = 2 << 20  # bytes; see `is_large`
 # Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
 PIECE = 16
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
@@ -30,7 +30,7 @@ STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
 def is_large(statement: Statement) -> bool:
-    """Whether it repays a kernel that is made for its sizes, which small calls are spared."""
+    """Whether it repays prefetches, and a kernel that is made for its sizes. Smaller calls share a few plain ones."""
     return statement.work() >= LARGE
 
 
@@ -42,7 +42,7 @@ def rows_compete(stride: int) -> bool:
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
-    if (size := address.hi - address.lo) < LARGE:
+    if (size := address.hi - address.lo) < 2 * LARGE:
         return False
     overflows = _overflows(statement, 0.9)
     if transposes and targets.host().streams_slowly:
@@ -56,7 +56,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
 def _overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
-    return target >= LARGE and source + target >= times * caches.last_level_bytes() * (
+    return target >= 2 * LARGE and source + target >= times * caches.last_level_bytes() * (
         2 if targets.host().streams_slowly else 1
     )
 
@@ -70,8 +70,8 @@ def _fresh_source(statement: Statement) -> list[Read]:
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """The schedule that runs a tiling's `phase`. For `period`, see `Walk`."""
-    phase = phase._replace(skips_masks=is_large(tiling.statement))
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
+    phase = phase._replace(skips_masks=is_large(statement))
     target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement)
     is_aligned = _align(tiling, target, transposes)
     if transposes:
@@ -89,7 +89,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     box = SUMS if statement.sums else ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target]
+    loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target] * is_large(statement)
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
@@ -102,7 +102,7 @@ def _is_copy(statement: Statement, phase: Phase) -> bool:
     size = target.format.size
     if type(read) is not Read or type(phase.statement.value) is not Read or phase.unrolled:  # a shuffle picks instead
         return False
-    if inner.extent * size < PAGE or statement.work() < 1 << 20:
+    if inner.extent * size < PAGE or not is_large(statement):
         return False
     seams = [atom for atom in statement.expressions()[1] if inner in atom.vars]
     # A seam is noticed by the jump between a run's ends, and those of two wraps could cancel.

@@ -91,7 +91,7 @@ def _general(statement: Statement) -> Schedule:
 def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    may_unroll = statement.work() >= 1 << 20  # each length that is unrolled is a kernel of its own
+    may_unroll = is_large(statement)  # each length that is unrolled is a kernel of its own
     wastes_little = inner.extent >= 32 * most or (may_unroll and inner.extent % (2 * most) == 0)
     if wastes_little and 2 * most * statement.target.format.size <= LINE:
         most *= 2  # only a store that fills a cache line can stream
@@ -190,7 +190,8 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:
         rows = min(rows, 16)  # likewise, each row has a load for every tap
-    few_lanes = lanes if competes or statement.sums else min(lanes // 2 or 1, 16)  # fewer rows are written at a time
+    is_narrowed = is_large(statement) and not (competes or statement.sums)  # so fewer rows are written at a time
+    few_lanes = min(lanes // 2 or 1, 16) if is_narrowed else lanes
     cells = along.extent * across.extent
     sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
     statement, across = statement.group(targets)
