@@ -15,7 +15,7 @@ import pytest
 from llvmlite import ir
 
 import warpfold as wf
-from tests import backends, chains, generate, test_derivatives
+from tests import backends, chains, emulation, generate, test_derivatives
 from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
@@ -120,6 +120,19 @@ def check_on_this_cpu():
 @pytest.mark.parametrize("cpu", ["haswell", "x86-64"])
 def test_older_cpus(cpu):
     assert in_new_process(check_on_this_cpu, WARPFOLD_CPU=cpu)[-1] == cpu
+
+
+def check_as_if_avx512():
+    emulation.pretend_avx512()
+    check_on_this_cpu()
+    with backends.use("numpy") as backend:
+        for name in ("warp-grey", "warp-rgba-cubic", "warp-nearest-pixels", "many-windows", "shuffle-borders"):
+            test_each_schedule(backend, np.random.default_rng(0), name)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or targets.host().permutes_bytes, reason="for x86-64 without it")
+def test_the_schedules_for_avx512():
+    assert in_new_process(check_as_if_avx512)[-1] == targets.host().cpu
 
 
 @contextlib.contextmanager
