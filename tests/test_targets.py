@@ -124,10 +124,10 @@ def test_older_cpus(cpu):
 
 def check_as_if_avx512():
     emulation.pretend_avx512()
-    check_on_this_cpu()
     with backends.use("numpy") as backend:
         for name in ("warp-grey", "warp-rgba-cubic", "warp-nearest-pixels", "many-windows", "shuffle-borders"):
             test_each_schedule(backend, np.random.default_rng(0), name)
+    check_on_this_cpu()
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or targets.host().permutes_bytes, reason="for x86-64 without it")

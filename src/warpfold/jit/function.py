@@ -163,13 +163,17 @@ class Function:
     ) -> list[Value]:
         """The values of whichever branch runs."""
         ends: list[tuple[Sequence[Value], Any]] = []
+        kinds: list[Type] = []
 
         def record(compute: Callable[[], Sequence[Value]]) -> None:
-            ends.append((compute(), self.builder.block))
+            results = compute()
+            kinds[:] = [value.element for value in results]
+            ends.append(([value.view(I64) if value.has_wide_lanes else value for value in results], self.builder.block))
 
         self.branch(condition, lambda: record(then), lambda: record(otherwise), likely=likely)
         (first, first_block), (second, second_block) = ends
-        return [self._phi((a, first_block), (b, second_block)) for a, b in zip(first, second, strict=True)]
+        joined = [self._phi((a, first_block), (b, second_block)) for a, b in zip(first, second, strict=True)]
+        return [value.view(kind) for value, kind in zip(joined, kinds)]
 
     @contextmanager
     def loop(self, start: Operand, stop: Value) -> Iterator[Value]:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from warpfold.jit.function import Function
 
 Type = Any  # an llvmlite type
-BOOL, I8, I16, I32, I64 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64))
+BOOL, I8, I16, I32, I64, I128 = (ir.IntType(bits) for bits in (1, 8, 16, 32, 64, 128))
 F16, F32, F64 = ir.HalfType(), ir.FloatType(), ir.DoubleType()
 POINTER = ir.PointerType()
 
@@ -83,6 +83,11 @@ class Value:
     def __getitem__(self, lane: int) -> Value:
         return self.code.pure("extract_element", self, self.code.constant(I32, lane)) if self.lanes else self
 
+    @property
+    def has_wide_lanes(self) -> bool:
+        """Whether they must be handled in halves, since LLVM would move each through two of a CPU's scalar registers."""
+        return bool(self.lanes) and self.element is I128 and not self.code.is_for_gpu
+
     def pair(self, other: Operand) -> tuple[Value, Value]:
         """Both values in one type."""
         if not isinstance(other, Value):
@@ -121,6 +126,9 @@ class Value:
         if order == tuple(range(self.lanes)):
             return self
         second = self if other is None else other
+        if self.has_wide_lanes:
+            halves = [2 * lane + half for lane in order for half in (0, 1)]
+            return self.view(I64).pick(halves, second.view(I64)).view(self.element)
         emit = self.code.builder.shuffle_vector
         return self.code.once((self, second, order), lambda: Value(self.code, emit(self.ir, second.ir, _mask(order))))
 
@@ -147,7 +155,11 @@ def where(condition: Value, value: Operand, other: Operand) -> Value:
     else:
         assert isinstance(other, Value)
         second, first = other.pair(value)
-    return condition.code.pure("select", condition, first.splat(condition.lanes), second.splat(condition.lanes))
+    first, second = first.splat(condition.lanes), second.splat(condition.lanes)
+    if first.has_wide_lanes:
+        twice = condition.pick([lane // 2 for lane in range(2 * first.lanes)]) if condition.lanes else condition
+        return where(twice, first.view(I64), second.view(I64)).view(I128)
+    return condition.code.pure("select", condition, first, second)
 
 
 def minimum(value: Value, other: Operand) -> Value:
@@ -170,6 +182,8 @@ def multiply_add(a: Value, b: Operand, c: Operand) -> Value:
 def pack(items: Sequence[Value]) -> Value:
     """Scalars as the lanes of a vector."""
     code = items[0].code
+    if items[0].element is I128 and not code.is_for_gpu:
+        return pack([item.view(I64)[half] for item in items for half in (0, 1)]).view(I128)
     packed = code.constant(vector(items[0].element, len(items)), ir.Undefined)
     for lane, item in enumerate(items):
         packed = code.pure("insert_element", packed, item, code.constant(I32, lane))

@@ -72,7 +72,7 @@ class Memory:
         return self.code.choose(
             self.indexer.holds(run.conditions, point),
             lambda: [by_run(guards if run.kind == "masked" else ()).splat(self.body.lanes)],
-            lambda: [self._load_each(access, point, guards, unrolled=self.gpu)],
+            lambda: [self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 8)],
             likely=True,
         )[0]
 

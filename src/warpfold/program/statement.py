@@ -82,16 +82,17 @@ def simplify(statement: Statement) -> Statement:
         statement = statement.replace(replacements, variables)
 
 
-def absorbed(statement: Statement, vector_bytes: int) -> Statement:
-    """Take a last axis that fills no vectors into the wraps and guards of the long axis before it, to join the two.
+def absorbed(statement: Statement, vector_bytes: int, shortest: int = 16) -> Statement:
+    """Take a last axis that fills no vectors into the wraps and guards of the axis before it, to join the two.
 
     3 · wrap(x + s, W) + c is wrap(3x + c + 3s, 3W). Without this, rolling an RGB image copies rows of three bytes.
+    An axis under `shortest` is left to a shuffle or to unrolling.
     """
     if len(statement.vars) < 2:
         return statement
     x, channel = statement.vars[-2:]
     count = channel.extent
-    if x.extent < 16 or count * statement.target.format.size % vector_bytes == 0 or count > vector_bytes:
+    if x.extent < shortest or count * statement.target.format.size % vector_bytes == 0 or count > vector_bytes:
         return statement
 
     def into_wrap(index: Index) -> Index:

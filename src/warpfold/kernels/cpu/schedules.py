@@ -38,7 +38,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     width = target.vector_bytes
     if sample := statement.sample:
         return sample_schedules.schedule(statement, sample, target)
-    given, statement = statement, absorbed(widened(statement), width)
+    given, statement = statement, absorbed(widened(statement), width, 16 if target.permutes_bytes else 2)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])
     if tiles := _pixel_tiles(statement, width):
@@ -78,8 +78,10 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
         return True
-    size = read.format.size  # the masks of small items take several vectors of positions to work out
-    has_cheap_masks = (size >= 4 or inner.extent > 4 * lanes) and (target.masks_loads(size) or is_large(statement))
+    if target.masks_loads(size := read.format.size):  # the masks of small items take several vectors to work out
+        has_cheap_masks = size >= 4 or inner.extent > 4 * lanes
+    else:
+        has_cheap_masks = is_large(statement) and (size > 8 or inner.extent > lanes)
     return not (statement.sums or has_cheap_masks) and any(inner in knot for knot in knots(statement))
 
 
@@ -100,7 +102,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     between = [var for var in statement.vars[:-1] if read.address.terms.get(var) == size]  # the lanes, in the source
     if between and between[0].extent * size <= abs(stride):
         phase = tiling.phase(tiling.tile(inner, lanes), tiling.unroll(between[0], MAX_STEP))
-    elif vectors > UNROLL or (lanes == most and (inner.extent % lanes or not may_unroll)):
+    elif vectors > UNROLL or (lanes == most and not may_unroll):
         phase = tiling.phase(tiling.tile(inner, lanes))
     else:
         phase = tiling.phase(*tiling.vectors(inner, lanes, UNROLL))
@@ -136,7 +138,8 @@ def _in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset
 
 def _strided_sum(tiling: Tiling, phase: Phase, cells: int) -> Phase:
     """Much of a short row's time goes to finding its taps, so a few planes share that. The row has `cells` cells."""
-    return _in_copies(tiling, phase, UNROLL if cells <= 32 else 2 if cells <= 64 else 1)
+    is_cheap = main_read(phase.statement).format.size >= 4  # to compile; smaller items may have no masked loads
+    return _in_copies(tiling, phase, UNROLL if cells <= 32 and is_cheap else 2 if cells <= 64 else 1)
 
 
 def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | None:
