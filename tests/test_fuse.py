@@ -1,11 +1,13 @@
 """What a fused function computes, when it is traced and compiled, and how it is explained."""
 
+from contextlib import nullcontext
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import chains, generate, reference
+from tests import backends, chains, generate, reference
 from tests.backends import LIBRARIES
 from tests.compare import assert_close, assert_same, epsilon
 from tests.samples import NUDGE, each_operation
@@ -223,11 +225,13 @@ def test_new_offsets_compile_nothing(backend, rng, chain):
 
 @pytest.mark.backends(*LIBRARIES, "cuda-on-host")
 @each_operation
-def test_a_new_batch_size_compiles_nothing(backend, rng, sample):
+@pytest.mark.parametrize("size_class", [nullcontext, backends.all_large], ids=["small", "large"])
+def test_a_new_batch_size_in_one_class_compiles_nothing(backend, rng, sample, size_class):
     counts = []
-    for batch in (3, 5, 7, 11, 13):
-        sample.run(backend, generate.in_layout(rng, sample.input(rng, batch=16 * batch), "contiguous"))
-        counts.append(kernels_obtained())
+    with size_class():
+        for batch in (3, 4, 5, 7, 8):
+            sample.run(backend, generate.in_layout(rng, sample.input(rng, batch=16 * batch), "contiguous"))
+            counts.append(kernels_obtained())
     assert len(set(counts)) == 1
 
 

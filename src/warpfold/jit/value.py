@@ -85,7 +85,7 @@ class Value:
 
     @property
     def has_wide_lanes(self) -> bool:
-        """Whether they must be handled in halves, since LLVM would move each through two of a CPU's scalar registers."""
+        """Whether they must be handled in halves, since LLVM would move each through two scalar registers."""
         return bool(self.lanes) and self.element is I128 and not self.code.is_for_gpu
 
     def pair(self, other: Operand) -> tuple[Value, Value]:
