@@ -25,7 +25,7 @@ COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
-SUMS = Box(1024, 1024, 2048)  # which read several times what they write
+SUMS = Box(1024, 1024, 8192)  # which read several times what they write
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
