@@ -1,0 +1,34 @@
+"""Unrolls a phase over a few planes, so that they share the work of its masks, taps and tables."""
+
+from __future__ import annotations
+
+from warpfold.kernels.cpu.blocking import is_large
+from warpfold.kernels.cpu.boxes import PAGE
+from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.schedule import Phase, Tiling
+from warpfold.kernels.structure import (
+    UNROLL,
+    main_read,
+)
+from warpfold.program.index import Var
+
+
+def in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset[Var] | None = None) -> Phase:
+    """The phase, unrolled along a variable that no mask, border or table depends on, so that the copies share those."""
+    if not is_large(tiling.statement):
+        return phase
+    tied = frozenset[Var]().union(*knots(tiling.statement)) if tied is None else tied
+    for var in reversed([var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]):
+        if tiling.statement.target.address.terms.get(var, 1) % PAGE == 0 and not tiling.statement.sums:
+            continue  # the copies' stores would evict each other
+        if copies := next((n for n in range(most, 1, -1) if -var.extent % n <= var.extent // 8), 0):
+            copy = tiling.tile(var, copies)
+            statement = phase.statement.replace({var: tiling.replacements[var]}, ())
+            return Phase(statement, phase.lane, (copy, *phase.unrolled))
+    return phase
+
+
+def strided_sum(tiling: Tiling, phase: Phase, cells: int) -> Phase:
+    """Much of a short row's time goes to finding its taps, so a few planes share that. The row has `cells` cells."""
+    is_cheap = main_read(phase.statement).format.size >= 4  # to compile; smaller items may have no masked loads
+    return in_copies(tiling, phase, UNROLL if cells <= 32 and is_cheap else 2 if cells <= 64 else 1)

@@ -1,0 +1,118 @@
+"""The CPU's schedules that transpose vectors in registers."""
+
+from __future__ import annotations
+
+import math
+from itertools import takewhile
+
+from warpfold.kernels.cpu.blocking import blocked, is_large, is_streamed, rows_compete
+from warpfold.kernels.cpu.boxes import LINE
+from warpfold.kernels.cpu.copies import strided_sum
+from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.tables import MAX_CELLS, Table
+from warpfold.kernels.schedule import Loop, Schedule, Tiling
+from warpfold.kernels.structure import (
+    MAX_STEP,
+    UNROLL,
+    by_stride,
+    ceil_power,
+    contiguous_group,
+    floor_power,
+    main_read,
+    nearest_vars,
+    widened,
+)
+from warpfold.program.index import Var, term
+from warpfold.program.statement import Statement, rolled_on_storing
+from warpfold.program.values import Read
+
+
+def transposition(statement: Statement, read: Read, width: int) -> Schedule:
+    """Along the source's nearest variable; or the next, if the nearest is a few channels with a gap after them."""
+    ((nearest, _), *others), inner = by_stride(read, statement.vars), statement.vars[-1]
+    # Each lane has its own store anyway, but a seam would give each its own load too.
+    for var in takewhile(lambda var: var is not inner, nearest_vars(read, statement.vars, width // read.format.size)):
+        statement = rolled_on_storing(statement, var)
+    read = main_read(statement)
+    tiles, size = _tiles(statement, read, nearest, width), read.format.size
+    for var, distance in others[:1]:
+        is_row = var is not inner and distance <= MAX_STEP * size and not distance % size
+        if is_row and tiles.phases[0].lane.extent < min(MAX_STEP, var.extent // 2, width // size):
+            return _tiles(statement, read, var, width)
+    return tiles
+
+
+def pixel_tiles(statement: Statement, width: int) -> Schedule | None:
+    """A transposition of whole pixels of an odd size."""
+    pixels = widened(statement, range(3, 16))
+    if pixels is statement or len(pixels.vars) < 2 or any(knots(pixels)):
+        return None
+    read, across = main_read(pixels), pixels.vars[-1]
+    along, distance = next(iter(by_stride(read, pixels.vars)), (across, 0))
+    is_transposed = along is not across and distance == read.format.size and min(along.extent, across.extent) >= 4
+    return _tiles(pixels, read, along, width) if is_transposed else None
+
+
+def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
+    """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
+    across, target = statement.vars[-1], statement.target
+    lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
+    streams = is_streamed(statement, transposes=True)
+    competes = is_large(statement) and rows_compete(abs(read.address.terms.get(across, 1)))
+    if competes and not statement.sums:
+        lanes = max(LINE // ceil_power(read.format.size), lanes)
+    if competes or (streams and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
+        rows = max(LINE // ceil_power(target.format.size), rows)
+    if target.address.terms.get(across) != target.format.size:
+        rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
+    elif statement.sums:
+        rows = min(rows, 16)  # likewise, each row has a load for every tap
+    is_narrowed = is_large(statement) and not (competes or statement.sums)  # so fewer rows are written at a time
+    few_lanes = min(lanes // 2 or 1, 16) if is_narrowed else lanes
+    cells = along.extent * across.extent
+    sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
+    statement, across = statement.group(targets)
+    statement, along = statement.group(sources)
+    table = Table()
+    tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
+    has_full_rows = across.extent > MAX_STEP and across.extent * target.format.size >= width
+    lane = tiling.tile(along, floor_power(min(along.extent, few_lanes if has_full_rows else lanes)))
+    row = (
+        tiling.unroll(across, MAX_STEP)
+        if across.extent < MAX_STEP
+        else tiling.tile(across, floor_power(min(across.extent, rows)))
+    )
+    phase = strided_sum(tiling, tiling.phase(lane, row), cells) if statement.sums else tiling.phase(lane, row)
+    return blocked("tiles", tiling, phase, transposes=True)._replace(table=bytes(table.content))
+
+
+def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, streams: bool) -> list[list[Var]]:
+    """The variables that a tile's lanes run through in the source, and those that its rows do in the target."""
+    (*_, across), target, _ = statement
+    # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
+    is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
+    is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
+    in_source = 4 * lanes if is_ragged else 0
+    in_target = 16 * rows if streams else 4 * rows if across.extent % rows else 0
+    sources, targets = [along], [across]
+    # Both sides may continue along one variable, so each first gets a few cells.
+    for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
+        sources = contiguous_group(read, along, [var for var in statement.vars if var not in targets], source_cells)
+        targets = contiguous_group(target, across, [var for var in statement.vars if var not in sources], target_cells)
+    return [_tabulable(sources, lanes), _tabulable(targets, rows)]
+
+
+def _tabulable(group: list[Var], side: int) -> list[Var]:
+    """A group without its slowest variable, if that makes it too long for a table and the rest fills a tile."""
+    rest = math.prod([var.extent for var in group[1:]])
+    return group[1:] if rest * group[0].extent > MAX_CELLS and rest >= side > 1 else group
+
+
+def phases(statement: Statement, period: int, most: int) -> Schedule:
+    """x = start + period · lane + phase: each phase of a strided sum reads a row, and they interleave in the store."""
+    tiling, inner = Tiling(statement), statement.vars[-1]
+    lane, phase = Var(floor_power(min(inner.extent // period, most))), Var(period)
+    tiling.loops[phase] = Loop(phase)
+    unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
+    tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
+    return blocked("tiles", tiling, strided_sum(tiling, tiling.phase(lane, unrolled), inner.extent), period=period)
