@@ -132,9 +132,15 @@ class Value:
         emit = self.code.builder.shuffle_vector
         return self.code.once((self, second, order), lambda: Value(self.code, emit(self.ir, second.ir, _mask(order))))
 
-    def greatest(self) -> Value:
-        name = f"vector.reduce.smax.v{self.lanes}{self.element.intrinsic_name}"
+    def _reduced(self, operation: str) -> Value:
+        name = f"vector.reduce.{operation}.v{self.lanes}{self.element.intrinsic_name}"
         return self.code.intrinsic(name, self, result=self.element) if self.lanes else self
+
+    def greatest(self) -> Value:
+        return self._reduced("smax")
+
+    def least(self) -> Value:
+        return self._reduced("smin")
 
     def any(self) -> Value:
         # A GPU's lanes are scalars, which would have to be packed into bits first.

@@ -15,10 +15,10 @@ from warpfold.kernels.parameters import Parameters
 from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
 from warpfold.kernels.structure import in_every_lane, main_read, patch_pitch
 from warpfold.program import values
-from warpfold.program.index import ZERO, Guard, Nested, Var, constant
+from warpfold.program.index import ZERO, Guard, Nested, Var, border, constant, term
 from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
-from warpfold.program.values import Apply, Literal, Picked, Position, Read, Sample, SampleAxis, Sum, Value, Where
+from warpfold.program.values import REACH, Apply, Literal, Picked, Position, Read, Sample, SampleAxis, Sum, Value, Where
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
 _UNROLLED_WINDOWS = 4
@@ -250,13 +250,9 @@ class _Body:
         row_bytes = 16 if pitch <= 2 else 32
         reach = (t.PATCH_SIDE - 1) * stride + row_bytes + 2 * (stride + pitch) * (sample.interpolation == "cubic")
         room = max(self.accesses.buffers[source.buffer].span - reach + 1, 0)
-        return t.Patch(
-            self.parameters.variable(rows),
-            pitch,
-            row_bytes,
-            self.parameters.number(stride),
-            self.parameters.number(room),
-        )
+        number, axes = self.parameters.number, sample.axes if sample.border != "constant" else ()
+        cells = [self.parameters.form(border(term(axis.far) - REACH, axis.size, sample.border)) for axis in axes]
+        return t.Patch(self.parameters.variable(rows), pitch, row_bytes, number(stride), number(room), tuple(cells))
 
 
 def _operation(value: Apply, operands: Sequence[t.Node]) -> t.Operation:

@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from operator import add, and_, or_
 
-from warpfold.jit.shuffles import concatenate, interleave, look_up
-from warpfold.jit.value import F64, I8, I32, Value, integer, minimum, multiply_add, vector, where
+from warpfold.jit.shuffles import interleave
+from warpfold.jit.value import F64, I32, Value, integer, minimum, multiply_add, vector, where
 from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_word, transformed
-from warpfold.kernels.indexing import Parts, Point
-from warpfold.kernels.memory import Guards, Memory
+from warpfold.kernels.indexing import Point
+from warpfold.kernels.memory import Memory
+from warpfold.kernels.patches import BorderedSquare, PatchMemory, Square
 from warpfold.kernels.sampling import Sampler
 from warpfold.kernels.structure import ceil_power
-from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Access, Patch
+from warpfold.kernels.template import BLOCK_WIDTH, PATCH_SIDE, Patch
 
 _PREFETCH_ROWS = 16
 
@@ -80,11 +81,6 @@ class BlockSampler(Sampler):
                 rows[_identity(point.bind(patch.rows, down))] = row
         return [rows[_identity(point)] for point in points]
 
-    def address(self, point: Point, cells: Sequence[Value]) -> Parts:
-        """Of one cell of the source, in the channel of `point`."""
-        (at,) = self.bound([point], [axis.cell for axis in self.node.axes], cells)
-        return self.indexer.parts(self.source.address, Point({**at.values, **{axis.tap: 0 for axis in self.node.axes}}))
-
     def _within(self) -> list[Value]:
         """Each lane's (x, y) in its block."""
         lane = self.code.lanes(I32, self.lanes)
@@ -111,77 +107,34 @@ class BlockSampler(Sampler):
         node, code = self.node, self.code
         spreads = [(abs(row[0]) + abs(row[1])) * (BLOCK_WIDTH - 1) < PATCH_SIDE - 2.01 for row in self.matrix]
         room = where(reduce(and_, spreads, self.is_valid), self.indexer.number(patch.room), 0)
-        starts, side = [self.address(point, firsts) for point in channels], PATCH_SIDE + self.taps // 4 * 2
+        starts, square = [self.address(point, firsts) for point in channels], Square(self, patch, firsts)
         is_ordered = all(name >= 0 for name, _ in self.source.address.terms)  # as rolled channels would not be
-        extremes = (starts[0], starts[-1]) if is_ordered else starts
-        fits = reduce(and_, [start.total().below(room) for start in extremes])
+        extremes = (channels[0], channels[-1]) if is_ordered else channels
+        fits = reduce(and_, [self.address(point, firsts).total().below(room) for point in extremes])
 
-        def looked_up(*, on_edge: bool) -> list[Value]:
+        def looked_up(square: Square, *, needs_fill: bool = False) -> list[Value]:
             # Lanes are measured from the patch's corner, for which 32 bits are plenty.
             fixed = [
                 low_word(self.anchored(row, positions)) - (corner.to(I32) & -1 << PLACES)
                 for row, corner in zip(self.matrix, corners)
             ]
             cells, weights = [each >> PLACES for each in fixed], self.weights(list(map(fraction_of, fixed)))
-            memory = _PatchMemory(self, patch, firsts, cells, min(start.literal for start in starts))
-            if on_edge:
+            memory = PatchMemory(square, cells, min(start.literal for start in starts))
+            if needs_fill:
                 return self.anywhere(memory, channels, list(map(add, cells, firsts)), weights, 2)
             return self.interpolate(memory, node.interior, channels, weights, 2)
 
         def elsewhere() -> list[Value]:
             # Shrunk, wide pixels lie a cache line or more apart, and each must be asked for.
             gathered = partial(self.gathered, channels, positions, ahead=BLOCK_WIDTH * (patch.pitch > 2))
-            if node.border != "constant":
-                return gathered()
-            return code.choose(fits & self.touches(firsts, side), partial(looked_up, on_edge=True), gathered)
+            if node.border == "constant":
+                on_rim = partial(looked_up, square, needs_fill=True)
+                return code.choose(fits & self.touches(firsts, square.side), on_rim, gathered)
+            bordered = BorderedSquare(self, patch, firsts)
+            return code.choose((room > 0) & bordered.fits(extremes), partial(looked_up, bordered), gathered)
 
-        is_interior = fits & self.lies_inside(firsts, side)
-        return code.choose(is_interior, partial(looked_up, on_edge=False), elsewhere, likely=True)
-
-
-class _PatchMemory(Memory):
-    """Serves a sample's taps from the patch that starts at `firsts`, in which the lanes' first taps are at `cells`."""
-
-    def __init__(
-        self, sampler: BlockSampler, patch: Patch, firsts: Sequence[Value], cells: Sequence[Value], lowest: int
-    ) -> None:
-        super().__init__(sampler.indexer, sampler.memory.buffers, sampler.memory.body, gpu=False)
-        self.sampler, self.patch, self.firsts, self.cells, self.lowest = sampler, patch, firsts, cells, lowest
-
-    def gather(self, access: Access, point: Point, guards: Guards) -> Value:
-        pitch, row_bytes = self.patch.pitch, self.patch.row_bytes
-        column, row = (point.unrolled(axis.tap) for axis in self.sampler.node.axes)
-        offset, _, start = self.sampler.address(point, self.firsts)
-        (right, column), (down, row) = divmod(column, 2), divmod(row, 2)  # each 2×2 of a cubic's taps has its own patch
-        # A pixel's channels share a patch.
-        byte = start - self.lowest if start - self.lowest + access.size <= pitch else 0
-        stride, kind = self.indexer.number(self.patch.stride), vector(I32, row_bytes // 4)
-        rows = [
-            self.read(access, offset + stride * (2 * down + y), start - byte + 2 * right * pitch, kind, 1)
-            for y in range(PATCH_SIDE)
-        ]
-        x, y = self.cells
-        if pitch == 1:  # one word holds all four taps
-            word, byte = self._words(rows, x, y), 2 * row + column
-        elif pitch == 2:  # or both neighbours
-            word, byte = self._words(rows, x, y + row), byte + column * pitch
-        else:  # a lookup reaches four of these rows, and every lane needs one even and one odd
-            even, odd = self._words(rows[::2], x + column, y + 1 >> 1), self._words(rows[1::2], x + column, y >> 1)
-            word = where((y & 1).equals(0), *(even, odd)[:: -1 if row else 1])
-        return (word >> 8 * byte).to(integer(ceil_power(access.size)))
-
-    def _words(self, rows: Sequence[Value], x: Value, y: Value) -> Value:
-        """For each lane, four bytes from its pixel on. If pixels are bytes, the last two are from the row below."""
-        half, pitch = len(rows) // 2, self.patch.pitch
-        table = concatenate(rows[:half]), concatenate(rows[half:])
-        if pitch == 4:
-            return look_up(*table, y * PATCH_SIDE + x)
-        starts = (y * self.patch.row_bytes + (x + x + x if pitch == 3 else x * pitch)).view(I8)
-        steps = [0, 1, self.patch.row_bytes, self.patch.row_bytes + 1] if pitch == 1 else [0, 1, 2, 3]
-        indices = starts.pick([lane & ~3 for lane in range(starts.lanes)]) + self.code.constant(
-            starts.ir.type, steps * x.lanes
-        )
-        return look_up(*table, indices).view(I32)
+        is_interior = fits & self.lies_inside(firsts, square.side)
+        return code.choose(is_interior, partial(looked_up, square), elsewhere, likely=True)
 
 
 def _cell(fixed: Value) -> Value:

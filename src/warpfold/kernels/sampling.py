@@ -9,6 +9,7 @@ from operator import and_
 import numpy as np
 
 from warpfold.jit.value import F64, I32, Value, maximum, multiply_add, where
+from warpfold.kernels import indexing
 from warpfold.kernels.coordinates import anchored, split_anchored, split_double, transformed
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
@@ -129,6 +130,11 @@ class Sampler:
         return [
             Point({**point.values, **{name: cell.to(kind) for name, cell in zip(names, cells)}}) for point in points
         ]
+
+    def address(self, point: Point, cells: Sequence[Value]) -> indexing.Parts:
+        """Of one cell of the source, in the channel of `point`."""
+        (at,) = self.bound([point], [axis.cell for axis in self.node.axes], cells)
+        return self.indexer.parts(self.source.address, Point({**at.values, **{axis.tap: 0 for axis in self.node.axes}}))
 
     def lies_inside(self, firsts: Sequence[Value], side: int) -> Value:
         """Whether the source holds all of the square that starts at `firsts`."""

@@ -121,6 +121,7 @@ class Patch(NamedTuple):
     row_bytes: int
     stride: Param  # bytes between its rows
     room: Param  # a patch that starts below this address ends inside the buffer
+    bordered: tuple[Form, ...]  # on each axis, the cell that the border reads for `far`; none for a constant border
 
 
 class Row(NamedTuple):

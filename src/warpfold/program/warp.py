@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from warpfold.program import borders
 from warpfold.program.dtypes import format_of
-from warpfold.program.index import Guard, Index, Offset, Var, constant, term
+from warpfold.program.index import Guard, Index, Offset, Var, border, constant, term
 from warpfold.program.steps import Coordinates, Pull, Step, bordered
 from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleAxis, Value, where
 
@@ -50,7 +51,7 @@ class Resampling(Step):
             for position, size in zip(at[-rank:], images.shape[-rank:])
         ]
         inside = [Index(0, {axis.cell: 1}) + term(axis.tap) for axis in axes]
-        outside = {k: term(axis.far) + term(axis.tap) - REACH for k, axis in enumerate(axes, -rank)}
+        outside = {k: _first_tap(axis, self.border) + term(axis.tap) for k, axis in enumerate(axes, -rank)}
         row, column = Var(rank), Var(rank + 1)
         return Sample(
             tuple(reversed(axes)),
@@ -62,6 +63,14 @@ class Resampling(Step):
             *self.settings,
             fill.format,
         )
+
+
+def _first_tap(axis: SampleAxis, mode: str) -> Index:
+    """Where it lies. A periodic border brings it near the source, so that all taps share one division."""
+    first, lead = term(axis.far) - REACH, axis.tap.hi * (mode != "wrap")
+    if mode in ("constant", "edge") or axis.size == 1:
+        return first
+    return border(first + lead, borders.period(axis.size, mode), "wrap") - lead
 
 
 @dataclass(eq=False)
