@@ -19,7 +19,8 @@ from warpfold.kernels.numbers import Arithmetic, float_type
 from warpfold.kernels.regions import Span, cells_left, regions_of
 from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
 from warpfold.kernels.structure import ceil_power
-from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row
+from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row, uncast
+from warpfold.program.values import REACH
 
 _PREFETCH_ROWS, _PREFETCH_BYTES = 4, 16  # how far ahead, and how far apart along x
 
@@ -63,7 +64,19 @@ class RowSampler(Sampler):
         xs = self.code.lanes(I32, self.row.pixels) + x if self.row.pixels > 1 else x
         firsts, fractions = zip(*[self._locate(row, [xs, *others]) for row in self.matrix])
         weights = self.weights(list(map(self.memory.spread, fractions)))
+        loaded = self.taps * len(points) * self.memory.channels * self.source.size
+        if self.node.border not in ("constant", "edge") and loaded > 4:
+            self._prefetch_repeats(points, [xs, others[0] + _PREFETCH_ROWS, *others[1:]])
         return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
+
+    def _prefetch_repeats(self, points: Sequence[Point], positions: Sequence[Value]) -> None:
+        """Ask for the first taps of the samples at `positions`. A mirror leaves them no steady distance away."""
+        source, axes = uncast(self.node.anywhere), self.node.axes
+        firsts = [self._locate(row, positions)[0] + REACH for row in self.matrix]
+        for point in self.bound(points, [axis.far for axis in axes], firsts):
+            common, literal, starts = self.memory.places(source, point.or_zero(), (), 0)
+            for start in starts[: self.row.pixels]:
+                self.memory.prefetch(source, common + start)
 
     def touches(self, firsts: Sequence[Value], side: int) -> Value:
         return self.memory.spread(super().touches(firsts, side))

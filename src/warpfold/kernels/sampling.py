@@ -14,7 +14,7 @@ from warpfold.kernels.coordinates import anchored, split_anchored, split_double,
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.numbers import Arithmetic, Parts, float_type
-from warpfold.kernels.template import Access, Interpolation, Node, Operation
+from warpfold.kernels.template import Access, Interpolation, Node, uncast
 from warpfold.program.values import REACH, TAPS
 from warpfold.program.warp import adjugate
 
@@ -96,11 +96,7 @@ class Sampler:
 
     @property
     def source(self) -> Access:
-        source = self.node.interior
-        while isinstance(source, Operation):
-            source = source.operands[0]
-        assert isinstance(source, Access)
-        return source
+        return uncast(self.node.interior)
 
     def anywhere(
         self, memory: Memory, points: Sequence[Point], firsts: Sequence[Value], weights: Weights, unrolled: int

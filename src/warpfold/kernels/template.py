@@ -206,3 +206,11 @@ class Template(NamedTuple):
     streamed_bytes: int
     inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None
+
+
+def uncast(node: Node) -> Access:
+    """The load under a chain of casts."""
+    while isinstance(node, Operation):
+        node = node.operands[0]
+    assert isinstance(node, Access)
+    return node
