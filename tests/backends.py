@@ -71,7 +71,8 @@ def few_cells(count):
 
 def no_caches(wanted=True):
     """Gives small arrays the CPU's kernels that store past the caches."""
-    settings = (blocking, "LARGE", 0), (blocking, "LEAST_STAGED", 0), (caches, "last_level_bytes", lambda: 0)
+    settings = [(blocking, least, 0) for least in ("LARGE", "LEAST_STREAMED", "LEAST_STAGED")]
+    settings.append((caches, "last_level_bytes", lambda: 0))
     return _planning_with(*settings * wanted)
 
 

@@ -38,6 +38,7 @@ SCHEDULES = SAMPLES | {
     "warp-two-bytes": warp("bfloat16", (2, 1, 41, 75), NUDGE, (42, 76)),
     "warp-halves": warp("float16", (2, 41, 75, 2), SHEAR, (24, 64), **LAST),
     "warp-rgba-cubic": warp("uint8", (1, 41, 75, 4), SHEAR, (24, 64), interpolation="cubic", **LAST),
+    "warp-mirrored": warp("uint8", (1, 21, 35, 3), SHEAR, (24, 64), interpolation="cubic", border="reflect", **LAST),
     "warp-shrunk": warp("uint8", (1, 61, 75, 3), SHRINK, (20, 24), border="symmetric", **LAST),
     "warp-float-pixels": warp("float32", (1, 9, 700, 3), NUDGE, (8, 601), **LAST),
     "warp-pixels-cubic": warp("float16", (1, 21, 35, 3), SHEAR, (24, 30), interpolation="cubic", border="edge", **LAST),

@@ -125,7 +125,7 @@ def test_older_cpus(cpu):
 def check_as_if_avx512():
     emulation.pretend_avx512()
     with backends.use("numpy") as backend:
-        for name in ("warp-grey", "warp-rgba-cubic", "warp-nearest-pixels", "many-windows", "shuffle-borders"):
+        for name in ("warp-grey", "warp-mirrored", "warp-nearest-pixels", "many-windows", "shuffle-borders"):
             test_each_schedule(backend, np.random.default_rng(0), name)
     check_on_this_cpu()
 

@@ -232,3 +232,21 @@ def test_rows_are_cut_into_regions_at_the_right_cells(backend, rng, dtype, chann
         with checked("cuda"):
             expected = wf.warp_affine(image, matrix, (6, 37), **options)
         assert_same(backend(wf.warp_affine, image, matrix, (6, 37), **options), expected)
+
+
+@pytest.mark.parametrize("border", ["edge", "reflect", "symmetric", "wrap"])
+@pytest.mark.parametrize(
+    ("dtype", "channels", "interpolation"),
+    [("uint8", 1, "cubic"), ("float16", 1, "linear"), ("uint8", 3, "linear"), ("float32", 1, "nearest")],
+)
+@pytest.mark.backends("cpu-checked")
+def test_patches_follow_the_border(backend, rng, dtype, channels, interpolation, border):
+    """With AVX-512, each of these pixel sizes has its own patch. A GPU's kernel maps each tap, so is the reference."""
+    shifts = rng.uniform(-1, 1, (120, 2, 1)) * rng.choice([20, 90, 1e4, 2**28, 2**30], (120, 1, 1))
+    matrix = np.concatenate([ODD_MATRICES, np.concatenate([rng.uniform(-1, 1, (120, 2, 2)), shifts], axis=2)])
+    options = {"inverse": True, "interpolation": interpolation, "border": border, "channels_last": True}
+    for height, width in (23, 29), (40, 5):
+        x = generate.numbers(rng, (height, width, channels), dtype)
+        with checked("cuda"):
+            expected = wf.warp_affine(x, matrix, (9, 35), **options)
+        assert_same(backend(wf.warp_affine, x, matrix, (9, 35), **options), expected)

@@ -52,7 +52,10 @@ def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
 
 
 def dealt(count: int) -> list[int]:
-    """An order of 64-bit lanes in which their 32-bit halves are parted, and put in order, without crossing blocks."""
+    """An order of 64-bit lanes in which their 32-bit halves are parted, and put in order, without crossing blocks.
+
+    For 8 lanes it is 0, 1, 4, 5, 2, 3, 6, 7.
+    """
     return sorted(range(count), key=lambda lane: lane % max(count // 2, 1) * 8 // _BLOCK_BYTES)
 
 

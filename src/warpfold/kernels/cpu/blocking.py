@@ -22,6 +22,7 @@ LARGE = 2 << 20  # bytes; see `is_large`
 # Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
 PIECE = 16
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
+LEAST_STREAMED = 4 << 20
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
@@ -36,13 +37,14 @@ def is_large(statement: Statement) -> bool:
 
 def rows_compete(stride: int) -> bool:
     """Whether the rows of one tile evict each other, so that each line must be used up when it is loaded."""
-    return stride % (COMPETING // 4) == 0 or (stride > LINE and (stride + 4) % COMPETING <= 8)
+    is_nearly_competing = stride > LINE and min(stride % COMPETING, -stride % COMPETING) <= 4
+    return stride % 512 == 0 or is_nearly_competing
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
     address = statement.target.address
-    if (size := address.hi - address.lo) < 2 * LARGE:
+    if (size := address.hi - address.lo) < LEAST_STREAMED:
         return False
     overflows = _overflows(statement, 0.9)
     if transposes and targets.host().streams_slowly:
@@ -56,9 +58,8 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
 def _overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
-    return target >= 2 * LARGE and source + target >= times * caches.last_level_bytes() * (
-        2 if targets.host().streams_slowly else 1
-    )
+    room = caches.last_level_bytes() * (2 if targets.host().streams_slowly else 1)
+    return target >= LEAST_STREAMED and source + target >= times * room
 
 
 def _fresh_source(statement: Statement) -> list[Read]:

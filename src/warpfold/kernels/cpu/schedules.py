@@ -68,8 +68,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
-    vectors = 2 * lanes if is_large(statement) and not target.permutes_bytes else 128  # that repay a seam's loads
-    if inner.extent >= vectors * lanes:
+    # A seam's vector takes a load a lane, which this many vectors between seams make up for.
+    enough = 2 * lanes if is_large(statement) and not target.permutes_bytes else 128
+    if inner.extent // lanes >= enough:
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
         return True

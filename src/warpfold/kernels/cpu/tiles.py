@@ -22,9 +22,10 @@ from warpfold.kernels.structure import (
     nearest_vars,
     widened,
 )
+from warpfold.program import values
 from warpfold.program.index import Var, term
 from warpfold.program.statement import Statement, rolled_on_storing
-from warpfold.program.values import Read
+from warpfold.program.values import Read, Where
 
 
 def transposition(statement: Statement, read: Read, width: int) -> Schedule:
@@ -56,19 +57,8 @@ def pixel_tiles(statement: Statement, width: int) -> Schedule | None:
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
-    lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     streams = is_streamed(statement, transposes=True)
-    competes = is_large(statement) and rows_compete(abs(read.address.terms.get(across, 1)))
-    if competes and not statement.sums:
-        lanes = max(LINE // ceil_power(read.format.size), lanes)
-    if competes or (streams and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
-        rows = max(LINE // ceil_power(target.format.size), rows)
-    if target.address.terms.get(across) != target.format.size:
-        rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
-    elif statement.sums:
-        rows = min(rows, 16)  # likewise, each row has a load for every tap
-    is_narrowed = is_large(statement) and not (competes or statement.sums)  # so fewer rows are written at a time
-    few_lanes = min(lanes // 2 or 1, 16) if is_narrowed else lanes
+    lanes, few_lanes, rows = _tile_sides(statement, read, along, width, streams=streams)
     cells = along.extent * across.extent
     sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
     statement, across = statement.group(targets)
@@ -84,6 +74,24 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     )
     phase = strided_sum(tiling, tiling.phase(lane, row), cells) if statement.sums else tiling.phase(lane, row)
     return blocked("tiles", tiling, phase, transposes=True)._replace(table=bytes(table.content))
+
+
+def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, streams: bool) -> tuple[int, int, int]:
+    """The most lanes; the lanes where rows are full, so that few are written at a time; and the most rows."""
+    (*_, across), target, value = statement
+    lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
+    is_plain = is_large(statement) and not statement.sums
+    has_guards = any(type(part) is Where for part in values.walk(value))  # which take long to compile for whole lines
+    competes = is_large(statement) and not has_guards and rows_compete(abs(read.address.terms.get(across, 1)))
+    if competes and is_plain:
+        lanes = max(LINE // ceil_power(read.format.size), lanes)
+    if competes or (streams and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
+        rows = max(LINE // ceil_power(target.format.size), rows)
+    if target.address.terms.get(across) != target.format.size:
+        rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
+    elif statement.sums:
+        rows = min(rows, 16)  # likewise, each row has a load for every tap
+    return lanes, min(lanes // 2 or 1, 16) if is_plain and not competes else lanes, rows
 
 
 def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, streams: bool) -> list[list[Var]]:
