@@ -74,7 +74,7 @@ class RowSampler(Sampler):
         source, axes = uncast(self.node.anywhere), self.node.axes
         firsts = [self._locate(row, positions)[0] + REACH for row in self.matrix]
         for point in self.bound(points, [axis.far for axis in axes], firsts):
-            common, literal, starts = self.memory.places(source, point.or_zero(), (), 0)
+            common, _, starts = self.memory.places(source, point.or_zero(), (), 0)
             for start in starts[: self.row.pixels]:
                 self.memory.prefetch(source, common + start)
 

@@ -26,7 +26,6 @@ LEAST_STREAMED = 4 << 20
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
-SUMS = Box(1024, 1024, 8192)  # which read several times what they write
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
@@ -80,7 +79,8 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = _has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
-    fills_lines = transposes or phase.lane.extent * target.format.size == LINE
+    splits_lines = period > 1 and period > phase.unrolled[-1].extent and period * target.format.size % LINE
+    fills_lines = transposes or (phase.lane.extent * target.format.size == LINE and not splits_lines)
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
     if not (streams and is_long) and _overflows(statement, 1.5):  # even short rows are as fast or faster that way
         loops = walk.in_tasks(unaligned, STAGED)
@@ -89,12 +89,18 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
-    box = SUMS if statement.sums else ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
-    loops, prefetched = walk.in_tasks(tiling.loops, box), [*sources, phase.statement.target] * is_large(statement)
+    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+    loops = walk.in_tasks(tiling.loops, _box_of_sums(period) if statement.sums else box)
+    prefetched = [*sources, phase.statement.target] * is_large(statement)
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
     return schedule._replace(horizon=HORIZON) if is_forward and not statement.sums else schedule
+
+
+def _box_of_sums(period: int) -> Box:
+    """Small, since they read several times what they write. Each phase of a period reads its own rows."""
+    return Box(min(max(16384 // period, 2 * LINE), 1024), 1024, 8192)
 
 
 def _is_copy(statement: Statement, phase: Phase) -> bool:
