@@ -42,6 +42,7 @@ CASES = {
     "warp-zoom-in": Case(warp, "float32", (32, 3, 128, 128), gpu=8, size=(384, 384), zoom=4),
     "warp-zoom-out": Case(warp, "uint8", (4, 1080, 1920, 3), gpu=16, size=(270, 480), zoom=0.25, channels_last=True),
     "warp-mostly-border": Case(warp, "float32", (32, 3, 224, 224), gpu=16, shift=0.6),
+    "warp-mirrored": Case(warp, "float32", (32, 3, 224, 224), gpu=16, shift=0.3, border="symmetric"),
     "warp-nearest": Case(warp, "uint8", (2, 1080, 1920, 3), gpu=16, interpolation="nearest", channels_last=True),
     "warp-cubic": Case(warp, "float32", (32, 3, 224, 224), gpu=16, interpolation="cubic"),
     "warp-3d": Case(warp, "float32", (2, 1, 128, 128, 128), gpu=8),
