@@ -5,9 +5,11 @@ import os
 import platform
 import re
 import sys
+from datetime import date
 from pathlib import Path
 
 import warpfold as wf
+from warpfold.jit import targets
 
 MODULES = ("numpy", "llvmlite", "torch", "cv2", "scipy", "jax", "cupy")
 
@@ -17,7 +19,8 @@ def save(path, suite, device, gpu=None, **contents):
     record = {
         "suite": suite,
         "device": device,
-        "hardware": gpu or f"{_processor()}, {wf.get_num_threads()} threads{_compiled_for()}",
+        "hardware": gpu or f"{_processor()}, {wf.get_num_threads()} threads, {_code()}",
+        "date": date.today().isoformat(),
         "software": {"python": platform.python_version(), **versions},
         **contents,
     }
@@ -25,8 +28,10 @@ def save(path, suite, device, gpu=None, **contents):
     path.write_text(json.dumps(record, indent=1) + "\n")
 
 
-def _compiled_for():
-    return f", compiled for {name}" if (name := os.environ.get("WARPFOLD_CPU")) else ""
+def _code():
+    """A virtual machine may give every generation of a processor one name."""
+    name = os.environ.get("WARPFOLD_CPU")
+    return f"compiled for {name}" if name else f"{8 * targets.host().vector_bytes}-bit vectors"
 
 
 def _processor():

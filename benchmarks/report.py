@@ -8,11 +8,13 @@ from pathlib import Path
 from benchmarks import chart
 from benchmarks.results import SMALL, Result, duration, factor, percent, summarise, summarise_kinds, worst
 
+CHART = "![warpfold and its fastest peer, as shares of a plain copy's speed](images/performance.png)"
 METHOD = f"""\
 ## Method
 
 `python -m benchmarks.report` writes this page from the output of `python -m benchmarks`, `benchmarks.sweep` and
 `benchmarks.startup`. The workloads are defined in [`benchmarks/catalog.py`](../benchmarks/catalog.py).
+Each machine ran the code of its section's date; `--keep` replaces one section and leaves the others.
 
 - The **limit** is the fastest plain copy between existing buffers, on all threads, that moves as many bytes as the
   input and output hold. **Of limit** is warpfold's speed with `out=` as a share of it. A workload can pass 100% if it
@@ -23,7 +25,7 @@ METHOD = f"""\
   warpfold is slowest.
 - Contenders take turns in short bursts, on the CPU with a pause between them in which idle thread pools stop
   spinning. A burst gives its median call, or on a GPU the mean of calls queued back to back. A figure is the best of
-  a few bursts or, from `--rounds 8` up, their median; the two-core machine's workload tables use that.
+  a few bursts or, from `--rounds 8` up, their median; the two-core machines' workload tables use that.
   Calls that move under {SMALL / 1e6:.0f} MB are always timed whole, with the wait for the GPU.
 - The CPUs are virtual machines that share their caches and memory with others. There the limit itself can change
   twofold within a run. Calls repeat, so warpfold's large results [reuse memory](limits.md#memory); whether a peer's
@@ -42,9 +44,11 @@ class Machine:
     sweep: dict = field(default_factory=dict)
     startup: list = field(default_factory=list)
     checked: bool = True
+    date: str = ""
 
     def add(self, record):
         self.software |= record["software"]
+        self.date = max(self.date, record["date"])
         self.checked &= record.get("checked", True)
         self.startup = record.get("rows", self.startup)
         for fields in record.get("results", ()):
@@ -56,6 +60,7 @@ def main(argv=None):
     parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="JSON")
     parser.add_argument("--docs", type=Path, default=Path(__file__).parents[1] / "docs", help="the folder to write to")
+    parser.add_argument("--keep", action="store_true", help="keep the chart, and the sections of other machines")
     args = parser.parse_args(argv)
 
     machines = {}
@@ -63,24 +68,30 @@ def main(argv=None):
         record = json.loads(path.read_text())
         machines.setdefault(record["hardware"], Machine()).add(record)
 
-    blocks = ["# Performance"]
+    page, picture = args.docs / "performance.md", args.docs / "images" / "performance.png"
     large = {name: [r for r in m.workloads.values() if r.speedup and not r.small] for name, m in machines.items()}
     most = max(map(len, large.values()))
-    if panels := {name: results for name, results in large.items() if 2 * len(results) > most}:
-        chart.draw(panels, args.docs / "images" / "performance.png")
-        blocks.append("![warpfold and its fastest peer, as shares of a plain copy's speed](images/performance.png)")
-    blocks.append(METHOD)
-    for name, machine in machines.items():
-        blocks += machine_section(name, machine)
+    panels = {name: results for name, results in large.items() if 2 * len(results) > most}
+    if panels and not args.keep:
+        chart.draw(panels, picture)
+    sections = sections_of(page) if args.keep else {}
+    sections |= {"Method": METHOD} | {name: "\n\n".join(machine_section(name, m)) for name, m in machines.items()}
+    blocks = ["# Performance", *[CHART] * picture.exists(), *sections.values()]
     args.docs.mkdir(parents=True, exist_ok=True)
-    page = args.docs / "performance.md"
     page.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
     print(f"wrote {page}")
 
 
+def sections_of(page):
+    """Each second-level section of a page, by its title."""
+    _, *sections = page.read_text(encoding="utf-8").split("\n## ")
+    return {section.partition("\n")[0]: f"## {section.strip()}" for section in sections}
+
+
 def machine_section(name, machine):
     yield f"## {name}"
-    yield ", ".join(f"{module} {version}" for module, version in machine.software.items()) + "."
+    versions = ", ".join(f"{module} {version}" for module, version in machine.software.items())
+    yield f"Measured on {machine.date}, with {versions}."
     if not machine.checked:
         yield "Some of these runs did not check their results."
     if results := list(machine.workloads.values()):

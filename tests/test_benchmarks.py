@@ -139,3 +139,10 @@ def test_commands_feed_the_report(tmp_path, capsys):
     page = (tmp_path / "performance.md").read_text(encoding="utf-8")
     assert all(text in page for text in ("| small-warp |", "OpenCV", "Random shapes", "roll: planning a new shift"))
     assert (tmp_path / "images" / "performance.png").stat().st_size > 0
+
+    other = json.loads((tmp_path / "startup.json").read_text()) | {"hardware": "Another machine"}
+    (tmp_path / "other.json").write_text(json.dumps(other))
+    for _ in range(2):
+        report.main([str(tmp_path / "other.json"), "--keep", "--docs", str(tmp_path)])
+    kept, _ = (tmp_path / "performance.md").read_text(encoding="utf-8").split("\n## Another machine\n")
+    assert kept == page
