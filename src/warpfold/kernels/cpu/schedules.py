@@ -69,7 +69,7 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
     # A seam's vector takes a load a lane, which this many vectors between seams make up for.
-    enough = 2 * lanes if is_large(statement) and not target.permutes_bytes else 128
+    enough = 2 * lanes if (lanes <= 8 or is_large(statement)) and not target.permutes_bytes else 128
     if inner.extent // lanes >= enough:
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
