@@ -68,15 +68,15 @@ def main(argv=None):
         record = json.loads(path.read_text())
         machines.setdefault(record["hardware"], Machine()).add(record)
 
-    page, picture = args.docs / "performance.md", args.docs / "images" / "performance.png"
+    page = args.docs / "performance.md"
     large = {name: [r for r in m.workloads.values() if r.speedup and not r.small] for name, m in machines.items()}
     most = max(map(len, large.values()))
     panels = {name: results for name, results in large.items() if 2 * len(results) > most}
     if panels and not args.keep:
-        chart.draw(panels, picture)
+        chart.draw(panels, args.docs / "images" / "performance.png")
     sections = sections_of(page) if args.keep else {}
     sections |= {"Method": METHOD} | {name: "\n\n".join(machine_section(name, m)) for name, m in machines.items()}
-    blocks = ["# Performance", *[CHART] * picture.exists(), *sections.values()]
+    blocks = ["# Performance", *[CHART] * bool(panels or args.keep), *sections.values()]
     args.docs.mkdir(parents=True, exist_ok=True)
     page.write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
     print(f"wrote {page}")
