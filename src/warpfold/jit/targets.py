@@ -103,7 +103,9 @@ def machine(target: Target) -> Any:
     family = llvm.Target.from_triple(target.triple)
     reloc, model = ("pic", "small") if _has_near_constants(target.triple) else ("default", "jitdefault")
     level = 2 if target.optimizes else 0
-    return family.create_target_machine(target.cpu, target.features, level, reloc, codemodel=model, jit=True)
+    # LLVM would shuffle with AMD's SSE4a, which has no AVX form: among AVX code, each use costs hundreds of cycles.
+    features = ",".join(filter(None, (target.features, "-sse4a" * target.triple.startswith("x86"))))
+    return family.create_target_machine(target.cpu, features, level, reloc, codemodel=model, jit=True)
 
 
 def assembly(module: Any, target: Target) -> str:

@@ -61,18 +61,18 @@ def _overflows(statement: Statement, times: float) -> bool:
     return target >= LEAST_STREAMED and source + target >= times * room
 
 
-def _fresh_source(statement: Statement) -> list[Read]:
-    """The source, unless it is read many times over and so is cached without being prefetched."""
+def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
+    """The source, unless its rows are read many times over and so are cached without being prefetched."""
     read, target = main_read(statement), statement.target
     cells, written = [(each.address.hi - each.address.lo) / each.format.size for each in (read, target)]
-    return [read] if 2 * cells >= written and read is not target else []
+    return [read] if (2 * cells >= written or transposes) and read is not target else []
 
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
     """The schedule that runs a tiling's `phase`. For `period`, see `Walk`."""
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
     phase = phase._replace(skips_masks=is_large(statement))
-    target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement)
+    target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement, transposes)
     is_aligned = _align(tiling, target, transposes)
     if transposes:
         _align(tiling, walk.read, transposes)

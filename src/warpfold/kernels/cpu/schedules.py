@@ -52,8 +52,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if is_row:
         if _has_many_seams(statement, read, lanes, target):
             return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
-        loads = (1 if inner.extent == floor_power(inner.extent) else 1.5) / inner.extent  # that rows need for an item
-        return (2 * inner.extent <= lanes and _shuffle(statement, target, 0.7 * loads)) or _rows(statement, read, lanes)
+        accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for a row
+        is_sparse = 2 * inner.extent <= lanes
+        return (is_sparse and _shuffle(statement, target, 0.7 * accesses / inner.extent)) or _rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
         tiles = transposition(statement, read, width)
         filled, rows = [var.extent for var in (tiles.phases[0].lane, tiles.phases[0].unrolled[-1])]

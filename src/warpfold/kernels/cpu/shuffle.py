@@ -57,13 +57,14 @@ def shuffled(statement: Statement, target: Target, most: float) -> Shuffled | No
         return None
 
 
-def _run(statement: Statement, group: Sequence[Var], lanes: int, tied: frozenset[Var]) -> dict[Var, int]:
+def _run(statement: Statement, group: Sequence[Var], lanes: int, tied: Sequence[frozenset[Var]]) -> dict[Var, int]:
     """The sides of a run of the target that fills its vectors well, slowest first."""
     sides, cells = dict[Var, int](), 1
     for var in reversed(group):
-        if cells >= lanes and (-cells % lanes <= cells // 4 or var in tied):
-            break
-        side, wanted = var.extent, -(-lanes * (16 if var in tied else 4) // cells)  # a lookup needs more to repay it
+        knot = next((knot for knot in tied if var in knot), None)
+        if cells >= lanes and (-cells % lanes <= cells // 4 or (knot and knot.isdisjoint(sides))):
+            break  # its vectors are full enough, or going on would add seams to the table
+        side, wanted = var.extent, -(-lanes * (16 if knot else 4) // cells)  # a lookup needs more to repay it
         if side > 2 * wanted:
             unit = period(statement, var)
             if (filling := math.lcm(unit, lanes // math.gcd(cells, lanes))) <= 2 * wanted:
@@ -81,7 +82,7 @@ class _Block:
     def __init__(self, statement: Statement, group: Sequence[Var], lanes: int, target: Target, most: float) -> None:
         self.target, self.tiling, self.table = target, Tiling(statement), Table()
         tied = list(knots(statement))
-        sides = _run(statement, group, lanes, frozenset().union(*tied))
+        sides = _run(statement, group, lanes, tied)
         self.tied = frozenset().union(*[knot for knot in tied if not knot.isdisjoint(sides)])
         self.loops: list[Patterns] = []
         run = []
