@@ -7,7 +7,7 @@ which the hardware's prefetchers cannot foresee.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import LINE, PAGE, Box, Walk
@@ -62,7 +62,7 @@ def _overflows(statement: Statement, times: float) -> bool:
 
 
 def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
-    """The source, unless its rows are read many times over and so are cached without being prefetched."""
+    """The source, unless its rows are read in order and many times over, and so are cached without a prefetch."""
     read, target = main_read(statement), statement.target
     cells, written = [(each.address.hi - each.address.lo) / each.format.size for each in (read, target)]
     return [read] if (2 * cells >= written or transposes) and read is not target else []
@@ -89,13 +89,24 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
-    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else TILES
+    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
     loops = walk.in_tasks(tiling.loops, _box_of_sums(period) if statement.sums else box)
     prefetched = [*sources, phase.statement.target] * is_large(statement)
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
-    return schedule._replace(horizon=HORIZON) if is_forward and not statement.sums else schedule
+    return schedule._replace(horizon=_horizon(prefetched, phase)) if is_forward and not statement.sums else schedule
+
+
+def _horizon(prefetched: Sequence[Read], phase: Phase) -> int:
+    """Past all of a phase's unrolled copies, or each would ask for what the next one is already loading."""
+    return max([HORIZON] + [read.address.terms.get(var, 0) * var.extent for read in prefetched for var in phase.unrolled])
+
+
+def _box_of_tiles(statement: Statement, read: Read) -> Box:
+    """The caches hold few competing rows, so no more than one tile's are prefetched."""
+    competes = is_large(statement) and rows_compete(abs(read.address.terms.get(statement.vars[-1], 1)))
+    return Box(768, 0) if competes else TILES
 
 
 def _box_of_sums(period: int) -> Box:

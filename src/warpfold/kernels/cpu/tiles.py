@@ -83,9 +83,10 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     is_plain = is_large(statement) and not statement.sums
     has_guards = any(type(part) is Where for part in values.walk(value))  # which take long to compile for whole lines
     competes = is_large(statement) and not has_guards and rows_compete(abs(read.address.terms.get(across, 1)))
+    step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
     if competes and is_plain:
-        lanes = max(LINE // ceil_power(read.format.size), lanes)
-    if competes or (streams and target.address.terms.get(along, 1) % LINE == 0):  # only a whole line can stream
+        lanes = LINE // ceil_power(max(step, read.format.size))
+    if (competes and rows_compete(pitch)) or (streams and pitch % LINE == 0):  # only a whole line can stream
         rows = max(LINE // ceil_power(target.format.size), rows)
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
