@@ -26,6 +26,7 @@ LEAST_STREAMED = 4 << 20
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
+CACHED, IN_ORDER = 512 << 10, Box(0, PAGE)  # a source that is read again from the cache leaves one stream, the target
 STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
 
 
@@ -45,9 +46,9 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     address = statement.target.address
     if (size := address.hi - address.lo) < LEAST_STREAMED:
         return False
+    if targets.host().streams_slowly:
+        return not transposes and size >= 0.9 * caches.last_level_bytes()
     overflows = _overflows(statement, 0.9)
-    if transposes and targets.host().streams_slowly:
-        return False
     if overflows or not transposes:
         return overflows
     along = by_stride(main_read(statement), statement.vars)[:1]
@@ -89,7 +90,10 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
-    box = ROWS if not transposes else STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
+    if transposes:
+        box = STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
+    else:
+        box = ROWS if sources or walk.revisited > CACHED else IN_ORDER
     loops = walk.in_tasks(tiling.loops, _box_of_sums(period) if statement.sums else box)
     prefetched = [*sources, phase.statement.target] * is_large(statement)
     streamed = 0 if not streams else LINE if transposes else PIECE

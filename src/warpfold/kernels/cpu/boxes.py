@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -31,6 +32,13 @@ class Walk:
         self._in_target = tiling.statement.vars[::-1]
         self._strides = dict(by_stride(self.read, tiling.statement.vars))
         self.is_in_order = [*self._strides] == [var for var in self._in_target if var in self._strides]
+
+    @property
+    def revisited(self) -> int:
+        """The most bytes of the source that the target's order passes over before it comes back to read between them."""
+        strides = [(var, self._strides[var]) for var in self._in_target if var in self._strides]
+        passes = [var.extent * a for (var, a), (_, b) in itertools.combinations(strides, 2) if b <= a]
+        return max(passes, default=0)
 
     def in_tasks(self, loops: Mapping[Var, Loop], box: Box) -> dict[Var, Loop]:
         """The loops, each with its share of the box."""

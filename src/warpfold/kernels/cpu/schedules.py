@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import blocked, is_large
+from warpfold.kernels.cpu.blocking import blocked, is_large, is_streamed
 from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.copies import in_copies
 from warpfold.kernels.cpu.patterns import knots
@@ -104,7 +104,8 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     else:
         phase = tiling.phase(*tiling.vectors(inner, lanes, UNROLL))
     is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
-    return blocked("rows", tiling, in_copies(tiling, phase) if is_masked else phase)
+    streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)
+    return blocked("rows", tiling, in_copies(tiling, phase) if is_masked and not streams else phase)
 
 
 def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:

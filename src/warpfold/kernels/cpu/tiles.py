@@ -85,7 +85,7 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     competes = is_large(statement) and not has_guards and rows_compete(abs(read.address.terms.get(across, 1)))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
     if competes and is_plain:
-        lanes = LINE // ceil_power(max(step, read.format.size))
+        lanes = LINE // ceil_power(max(step, read.format.size)) or 1
     if (competes and rows_compete(pitch)) or (streams and pitch % LINE == 0):  # only a whole line can stream
         rows = max(LINE // ceil_power(target.format.size), rows)
     if target.address.terms.get(across) != target.format.size:
