@@ -68,6 +68,13 @@ class Value:
     equals = _comparison("==")
     below = _comparison("<", "icmp_unsigned")  # 0 ≤ self < other, in one comparison
 
+    def __floordiv__(self, divisor: int) -> Value:
+        """Of a non-negative integer. A number that is only known at run time needs a `Divisor`."""
+        return self.code.pure("udiv", *self.pair(divisor)) if isinstance(divisor, int) else NotImplemented
+
+    def __mod__(self, divisor: int) -> Value:
+        return self - self // divisor * divisor if isinstance(divisor, int) else NotImplemented
+
     def __neg__(self) -> Value:
         return self.code.pure("fneg" if self.is_float else "neg", self)
 

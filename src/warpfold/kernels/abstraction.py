@@ -96,7 +96,7 @@ class _Body:
     def __init__(self, phase: Phase, accesses: Accesses, target: Target, *, is_located: bool) -> None:
         self.phase, self.accesses, self.target, self.gpu = phase, accesses, target, target.is_gpu
         self.parameters = accesses.parameters
-        self.parameters.static = {phase.lane, *phase.unrolled}
+        self.parameters.static, self.parameters.period = {phase.lane, *phase.unrolled}, phase.period
         self.gathered: frozenset[Var] = frozenset()  # a sample's cells, while they differ between lanes
         self.is_summing = phase.statement.sums
         self.pixels = 0  # that the lanes hold whole
@@ -106,7 +106,7 @@ class _Body:
         self.is_by_pixels = 0 < self.pixels < phase.lane.extent
 
     def template(self) -> t.Body:
-        (_, target, value), lane, unrolled, _ = self.phase
+        (_, target, value), lane, unrolled, *_ = self.phase
         parameters, terms = self.parameters, target.address.terms
         nested = {var for atom in terms if type(atom) is Nested for var in atom.vars}
         across = next((var for var in unrolled if terms.get(var) == target.format.size and var not in nested), None)

@@ -104,7 +104,8 @@ class Indexer:
             atom = self.template.atoms[number]
             if atom.mode == "lookup":
                 return self._look_up(self.parts(atom.form, point))
-            position, divisor = self.index(atom.form, point), atom.divisor and self.divisor(atom.divisor)
+            position = self.index(atom.form, point)
+            divisor = self.divisor(atom.divisor) if isinstance(atom.divisor, Param) else atom.divisor
             if atom.mode == "div":
                 assert divisor is not None
                 return position // divisor

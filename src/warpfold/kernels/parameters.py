@@ -20,6 +20,7 @@ class Parameters:
         self.numbers = numbers
         self.largest = 0  # of the values that index arithmetic compares or divides
         self.static: set[Var] = set()  # variables whose values are known when code is generated
+        self.period = 0  # a divisor that is known then too
         self.atoms: list[t.Atom] = []
         self._variables = {var: k for k, var in enumerate(loop_variables)}
         self._atom_numbers: dict[Nested, int] = {}
@@ -79,11 +80,10 @@ class Parameters:
         if atom not in self._atom_numbers:
             index, size, mode = atom.index, atom.size, atom.mode
             self.largest = max(self.largest, index.hi, -index.lo, 2 * size)
-            divisor = None
-            if mode == "div":
-                divisor = self.divisor(size)
-            elif mode != "lookup" and not borders.is_near(index.lo, index.hi, size, mode):
-                divisor = self.divisor(borders.period(size, mode))
+            divisor: t.Number | None = None
+            if mode == "div" or (mode != "lookup" and not borders.is_near(index.lo, index.hi, size, mode)):
+                period = size if mode == "div" else borders.period(size, mode)
+                divisor = period if period == self.period else self.divisor(period)
             self.atoms.append(t.Atom(self.form(index), self.number(size), mode, divisor))
             self._atom_numbers[atom] = len(self.atoms) - 1
         return self._atom_numbers[atom]

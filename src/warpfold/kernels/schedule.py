@@ -33,6 +33,7 @@ class Phase(NamedTuple):
     lane: Var
     unrolled: tuple[Var, ...] = ()
     skips_masks: bool = False  # whether a vector that is clear of every border is loaded without one
+    period: int = 0  # of a stride whose phases are all unrolled, so that dividing by it can be compiled in too
 
 
 class Inner(NamedTuple):

@@ -31,7 +31,7 @@ class Atom(NamedTuple):
     form: Form
     size: Param
     mode: str
-    divisor: Param | None  # the first of a `Divisor`'s slots
+    divisor: Number | None  # a literal, or the first of a `Divisor`'s slots
 
 
 class Test(NamedTuple):

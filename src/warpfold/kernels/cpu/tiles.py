@@ -124,4 +124,5 @@ def phases(statement: Statement, period: int, most: int) -> Schedule:
     tiling.loops[phase] = Loop(phase)
     unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
     tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
-    return blocked("tiles", tiling, strided_sum(tiling, tiling.phase(lane, unrolled), inner.extent), period=period)
+    summed = strided_sum(tiling, tiling.phase(lane, unrolled), inner.extent)
+    return blocked("tiles", tiling, summed._replace(period=period * (unrolled is phase)), period=period)
