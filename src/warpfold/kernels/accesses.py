@@ -88,6 +88,7 @@ class Accesses:
                 kind = "masked"
             elif masked or (phase and not fits.always):
                 room = fits  # what a failed guard covers is loaded too, in these lanes or for another copy
+                kind = "plain" if conditions else "overreaching"
         elif step == 1 and lane.extent > 4 and (align < 4 or is_irregular) and buffer.alignment >= 4:
             room, align, kind = Guard(start, max(fits.size - 4, 0)), 4, "shifted"
         elif is_irregular or (step and align <= size) or ((has_gaps or phase) and not fits.always):

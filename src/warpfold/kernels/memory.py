@@ -69,10 +69,11 @@ class Memory:
 
         if not run.conditions:
             return by_run(guards)
+        is_short = self.body.lanes <= 8 and run.kind != "overreaching"  # a rare way would only crowd the usual one
         return self.code.choose(
             self.indexer.holds(run.conditions, point),
             lambda: [by_run(guards if run.kind == "masked" else ()).splat(self.body.lanes)],
-            lambda: [self._load_each(access, point, guards, unrolled=self.gpu or self.body.lanes <= 8)],
+            lambda: [self._load_each(access, point, guards, unrolled=self.gpu or is_short)],
             likely=True,
         )[0]
 

@@ -42,7 +42,8 @@ class Test(NamedTuple):
 
 
 # "masked" loads only the lanes whose guards hold, and "shifted" the aligned words around the window.
-Loading = Literal["plain", "masked", "shifted"]
+# "overreaching" loads more than is needed, and its one condition fails only at the buffer's ends.
+Loading = Literal["plain", "masked", "shifted", "overreaching"]
 
 
 class Run(NamedTuple):
