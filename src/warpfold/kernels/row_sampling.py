@@ -123,10 +123,10 @@ class RowSampler(Sampler):
         spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
         for plane, turn in itertools.product(planes, range(max(len(spaced), self.taps))):  # the taps' rows take turns
             self.memory.prefetch(self.source, plane + ahead + stride * (turn % self.taps) + spaced[turn % len(spaced)])
-        if len(spaced) < len(starts):
-            with self.code.when(self.climb > 0.6):  # then nearly every pixel has lines of its own
-                for plane, start in itertools.product(planes, starts):
-                    self.memory.prefetch(self.source, plane + ahead + start)
+        # If the warp is steep or skips rows, nearly every tap has a line of its own.
+        with self.code.when((self.climb > 0.6) | (abs(self.matrix[1][1]) > 1.3)):
+            for plane, tap, start in itertools.product(planes, range(self.taps), starts):
+                self.memory.prefetch(self.source, plane + ahead + stride * tap + start)
 
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]
