@@ -92,7 +92,7 @@ class BlockSampler(Sampler):
 
     def _prefetch(self, start: Value) -> None:
         """Ask for a few rows of the source. A slanted path through memory is more than the hardware can foresee."""
-        stride = self.row_stride
+        stride = self.stride(1)
         for y in range(BLOCK_WIDTH):
             self.memory.prefetch(self.source, start + stride * y)
 

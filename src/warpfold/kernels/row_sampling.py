@@ -117,16 +117,18 @@ class RowSampler(Sampler):
         return self.interpolate(_Pixels(self, (added, starts)), node.interior, corners, weights, node.unrolled[0])
 
     def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
-        ahead, stride = self.distance_to_row(_PREFETCH_ROWS) - added, self.row_stride
+        rows = [self.distance_to_row(_PREFETCH_ROWS) - added]  # to each of the taps' rows
+        for axis in range(1, len(self.matrix)):
+            rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
         planes = dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])
         pitch = len(points) * self.memory.channels * self.source.size // len(planes)
         spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
-        for plane, turn in itertools.product(planes, range(max(len(spaced), self.taps))):  # the taps' rows take turns
-            self.memory.prefetch(self.source, plane + ahead + stride * (turn % self.taps) + spaced[turn % len(spaced)])
+        for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):  # the rows take turns
+            self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
         # If the warp is steep or skips rows, nearly every tap has a line of its own.
         with self.code.when((self.climb > 0.6) | (abs(self.matrix[1][1]) > 1.3)):
-            for plane, tap, start in itertools.product(planes, range(self.taps), starts):
-                self.memory.prefetch(self.source, plane + ahead + stride * tap + start)
+            for plane, row, start in itertools.product(planes, rows, starts):
+                self.memory.prefetch(self.source, plane + row + start)
 
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]

@@ -80,9 +80,8 @@ class Sampler:
         """About how many bytes on in the source the samples lie that are some `rows` further down, to prefetch."""
         return self._distance([split_anchored(anchored([row[1] * rows + 0.5], []))[0] for row in self.matrix])
 
-    @property
-    def row_stride(self) -> Value:
-        return self._distance([self.code.constant(I32, axis == 1) for axis in range(len(self.matrix))])
+    def stride(self, axis: int) -> Value:
+        return self._distance([self.code.constant(I32, each == axis) for each in range(len(self.matrix))])
 
     def _distance(self, steps: Sequence[Value]) -> Value:
         """The bytes that these steps along each axis move in the source."""
