@@ -26,7 +26,7 @@ from warpfold.program.index import Guard, Index, Nested, Var, border, divide, te
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
 
-TASK_COLUMNS, TASK_ROWS, LOCATED_ROWS = 256, 64, 16  # larger tasks left some of 16 threads idle
+TASK_COLUMNS, TASK_ROWS, LOCATED_ROWS, LOCATED_SLICES = 256, 64, 16, 4  # larger tasks left some of 16 threads idle
 Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 
 
@@ -58,7 +58,7 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
 
 
 def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
-    (x, y, *_), channel, _ = found
+    (x, y, *deeper), channel, _ = found
     if channel and _planes_compete(statement, channel):
         found, channel = found._replace(channel=None), None
     tiling, static = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
@@ -67,7 +67,8 @@ def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
         if channel and channel in tiling.loops and _is_within_pixels(channel, statement)
         else {}
     )
-    return _located(tiling, tiling.phase(*static), {y: LOCATED_ROWS, **inside, x: MAX_ROW}, 1)
+    sides = {**dict.fromkeys(deeper, LOCATED_SLICES), y: LOCATED_ROWS, **inside, x: MAX_ROW}
+    return _located(tiling, tiling.phase(*static), sides, 1)
 
 
 def _planes_compete(statement: Statement, channel: Var) -> bool:
