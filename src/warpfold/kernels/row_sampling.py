@@ -22,7 +22,9 @@ from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row, uncast
 from warpfold.program.values import REACH
 
-_PREFETCH_ROWS, _PREFETCH_BYTES = 4, 16  # how far ahead, and how far apart along x
+_PREFETCH_BYTES = 16  # apart, along x
+# By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
+_PREFETCH_ROWS, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
 
 
 class Run(NamedTuple):
@@ -66,7 +68,7 @@ class RowSampler(Sampler):
         weights = self.weights(list(map(self.memory.spread, fractions)))
         loaded = self.taps * len(points) * self.memory.channels * self.source.size
         if self.node.border not in ("constant", "edge") and loaded > 4:
-            self._prefetch_repeats(points, [xs, others[0] + _PREFETCH_ROWS, *others[1:]])
+            self._prefetch_repeats(points, [xs, others[0] + _PREFETCH_ROWS[len(self.matrix)], *others[1:]])
         return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
 
     def _prefetch_repeats(self, points: Sequence[Point], positions: Sequence[Value]) -> None:
@@ -117,8 +119,9 @@ class RowSampler(Sampler):
         return self.interpolate(_Pixels(self, (added, starts)), node.interior, corners, weights, node.unrolled[0])
 
     def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
-        rows = [self.distance_to_row(_PREFETCH_ROWS) - added]  # to each of the taps' rows
-        for axis in range(1, len(self.matrix)):
+        rank = len(self.matrix)
+        rows = [self.distance_to_row(_PREFETCH_ROWS[rank]) - added]  # to each of the taps' rows
+        for axis in range(1, rank):
             rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
         planes = dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])
         pitch = len(points) * self.memory.channels * self.source.size // len(planes)
@@ -126,7 +129,7 @@ class RowSampler(Sampler):
         for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):  # the rows take turns
             self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
         # If the warp is steep or skips rows, nearly every tap has a line of its own.
-        with self.code.when((self.climb > 0.6) | (abs(self.matrix[1][1]) > 1.3)):
+        with self.code.when((self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)):
             for plane, row, start in itertools.product(planes, rows, starts):
                 self.memory.prefetch(self.source, plane + row + start)
 
