@@ -1,7 +1,9 @@
 """Machine code by key: from the disk cache or the compiler, and loaded into this process."""
 
 import ctypes
-from collections.abc import Callable, Hashable
+import gc
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -45,12 +47,29 @@ def machine_code(key: Hashable, target: Target, generate: Generator, *, counted:
         entry = disk.entry_name(repr((key, target)))
         name, code, source = f"warpfold_{entry}", disk.read(entry), "loaded"
         if code is None:
-            module = ir.Module()
-            generate(module, name)
-            code, source = targets.binary(module, target), "compiled"
+            with _collector_paused():
+                code, source = _compiled(generate, name, target), "compiled"
             disk.write(entry, code)
         _counts[source] += counted
         return name, code
+
+
+def _compiled(generate: Generator, name: str, target: Target) -> bytes:
+    module = ir.Module()
+    generate(module, name)
+    return targets.binary(module, target)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A module's many objects would set off a full collection, which takes 0.2 s once PyTorch is imported."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def host_function(key: Hashable, generate: Generator, *, counted: bool = True, optimizes: bool = True) -> int:
