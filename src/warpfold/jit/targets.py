@@ -52,7 +52,7 @@ class Target(NamedTuple):
 
     @property
     def streams_slowly(self) -> bool:
-        """Whether stores past the caches only gain once the data would fill those twice."""
+        """Whether stores past the caches gain only on long runs, and lose on rows a large power of two apart."""
         return self.cpu in ("znver1", "znver2", "znver3")
 
     @property

@@ -46,20 +46,20 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     address = statement.target.address
     if (size := address.hi - address.lo) < LEAST_STREAMED:
         return False
-    if targets.host().streams_slowly:
-        return not transposes and size >= 0.9 * caches.last_level_bytes()
     overflows = _overflows(statement, 0.9)
-    if overflows or not transposes:
+    if not transposes:
         return overflows
     along = by_stride(main_read(statement), statement.vars)[:1]
-    return size >= 24 << 20 or any(address.terms.get(var, 1) % COMPETING == 0 for var, _ in along)
+    competes = any(address.terms.get(var, 1) % COMPETING == 0 for var, _ in along)
+    if targets.host().streams_slowly:
+        return overflows and not competes and statement.vars[-1].extent * statement.target.format.size >= 8 * LINE
+    return overflows or size >= 24 << 20 or competes
 
 
 def _overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     source, target = [access.address.hi - access.address.lo for access in (main_read(statement), statement.target)]
-    room = caches.last_level_bytes() * (2 if targets.host().streams_slowly else 1)
-    return target >= LEAST_STREAMED and source + target >= times * room
+    return target >= LEAST_STREAMED and source + target >= times * caches.last_level_bytes()
 
 
 def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
@@ -83,7 +83,8 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     splits_lines = period > 1 and period > phase.unrolled[-1].extent and period * target.format.size % LINE
     fills_lines = transposes or (phase.lane.extent * target.format.size == LINE and not splits_lines)
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
-    if not (streams and is_long) and _overflows(statement, 1.5):  # even short rows are as fast or faster that way
+    may_stage = _overflows(statement, 3 if targets.host().streams_slowly else 1.5)
+    if may_stage and not (streams and is_long):  # even short rows are as fast or faster that way
         loops = walk.in_tasks(unaligned, STAGED)
         if staged := _staged(tiling, loops):
             return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
