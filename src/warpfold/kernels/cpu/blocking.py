@@ -27,7 +27,8 @@ LEAST_STAGED, STAGE_BYTES = 1024, 16384
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 ROWS, TILES, STREAMED_TILES = Box(1024, 1024), Box(512, 256), Box(1024, 128)
 CACHED, IN_ORDER = 512 << 10, Box(0, PAGE)  # a source that is read again from the cache leaves one stream, the target
-STAGED, COPIED = Box(2048, 2048, PAGE), Box(0, 65536)
+STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # the first that fits a stage
+COPIED = Box(0, 65536)
 
 
 def is_large(statement: Statement) -> bool:
@@ -49,10 +50,10 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     overflows = _overflows(statement, 0.9)
     if not transposes:
         return overflows
-    along = by_stride(main_read(statement), statement.vars)[:1]
-    competes = any(address.terms.get(var, 1) % COMPETING == 0 for var, _ in along)
+    pitches = [address.terms.get(var, 1) for var, _ in by_stride(main_read(statement), statement.vars)[:1]]
+    competes = any(pitch % COMPETING == 0 for pitch in pitches)
     if targets.host().streams_slowly:
-        return overflows and not competes and statement.vars[-1].extent * statement.target.format.size >= 8 * LINE
+        return overflows and not competes and all(pitch % LINE == 0 for pitch in pitches)
     return overflows or size >= 24 << 20 or competes
 
 
@@ -78,16 +79,17 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if transposes:
         _align(tiling, walk.read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
-    is_even = _has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
+    is_even = has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     splits_lines = period > 1 and period > phase.unrolled[-1].extent and period * target.format.size % LINE
     fills_lines = transposes or (phase.lane.extent * target.format.size == LINE and not splits_lines)
     streams = (is_even or is_long) and fills_lines and is_streamed(statement, transposes=transposes)
     may_stage = _overflows(statement, 3 if targets.host().streams_slowly else 1.5)
     if may_stage and not (streams and is_long):  # even short rows are as fast or faster that way
-        loops = walk.in_tasks(unaligned, STAGED)
-        if staged := _staged(tiling, loops):
-            return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
+        for box in STAGED if transposes else STAGED[:1]:
+            loops = walk.in_tasks(unaligned, box)
+            if staged := _staged(tiling, loops):
+                return Schedule(name, list(loops.values()), [phase], prefetched=sources, inner=staged)
     if not streams and _is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
@@ -110,8 +112,9 @@ def _horizon(prefetched: Sequence[Read], phase: Phase) -> int:
 
 def _box_of_tiles(statement: Statement, read: Read) -> Box:
     """The caches hold few competing rows, so no more than one tile's are prefetched."""
-    competes = is_large(statement) and rows_compete(abs(read.address.terms.get(statement.vars[-1], 1)))
-    return Box(768, 0) if competes else TILES
+    across = statement.vars[-1]
+    is_long = is_large(statement) and across.extent * statement.target.format.size > 2 * TILES.target
+    return Box(768, 0) if is_long and rows_compete(abs(read.address.terms.get(across, 1))) else TILES
 
 
 def _box_of_sums(period: int) -> Box:
@@ -159,12 +162,12 @@ def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
         loop = tiling.loops.get(var)
         if loop and loop.along is None and terms.get(var) == size and loop.step * size % LINE == 0:
             # The rows of one tile can only be aligned together.
-            aligned = loop.count >= 12 and (not transposes or _has_whole_lines(access, var))
+            aligned = loop.count >= 12 and (not transposes or has_whole_lines(access, var))
             tiling.loops[var] = loop._replace(along=access.buffer, aligned=LINE * aligned)
             return aligned
     return False
 
 
-def _has_whole_lines(access: Read, along: Var) -> bool:
+def has_whole_lines(access: Read, along: Var) -> bool:
     """Whether all rows start at the same place in a cache line."""
     return all(stride % LINE == 0 for atom, stride in access.address.terms.items() if atom is not along)

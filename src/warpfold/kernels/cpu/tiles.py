@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from itertools import takewhile
 
-from warpfold.kernels.cpu.blocking import blocked, is_large, is_streamed, rows_compete
+from warpfold.kernels.cpu.blocking import blocked, has_whole_lines, is_large, is_streamed, rows_compete
 from warpfold.kernels.cpu.boxes import LINE
 from warpfold.kernels.cpu.copies import strided_sum
 from warpfold.kernels.cpu.patterns import knots
@@ -65,6 +65,8 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
     statement, along = statement.group(sources)
     table = Table()
     tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
+    if not has_whole_lines(tiling.statement.target, across):  # then more rows than a vector holds would gain nothing
+        rows = min(rows, width // ceil_power(target.format.size))
     has_full_rows = across.extent > MAX_STEP and across.extent * target.format.size >= width
     lane = tiling.tile(along, floor_power(min(along.extent, few_lanes if has_full_rows else lanes)))
     row = (
@@ -102,7 +104,7 @@ def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int,
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     in_source = 4 * lanes if is_ragged else 0
-    in_target = 16 * rows if streams else 4 * rows if across.extent % rows else 0
+    in_target = 32 * rows if streams else 4 * rows if across.extent % rows else 0
     sources, targets = [along], [across]
     # Both sides may continue along one variable, so each first gets a few cells.
     for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
