@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
-from warpfold.kernels.cpu import blocking
+from warpfold.kernels.cpu import lines, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.runtime import caches
 
@@ -71,14 +71,14 @@ def few_cells(count):
 
 def no_caches(wanted=True):
     """Gives small arrays the CPU's kernels that store past the caches."""
-    settings = [(blocking, least, 0) for least in ("LARGE", "LEAST_STREAMED", "LEAST_STAGED")]
+    settings = [(lines, "LARGE", 0), (streaming, "LEAST_STREAMED", 0), (streaming, "LEAST_STAGED", 0)]
     settings.append((caches, "last_level_bytes", lambda: 0))
     return _planning_with(*settings * wanted)
 
 
 def all_large():
     """Gives small arrays the CPU's kernels that only a large call repays."""
-    return _planning_with((blocking, "LARGE", 0))
+    return _planning_with((lines, "LARGE", 0))
 
 
 def address(array):

@@ -7,11 +7,11 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from warpfold.kernels.cpu.lines import PAGE
 from warpfold.kernels.schedule import Loop, Tiling
 from warpfold.kernels.structure import by_stride, main_read
 from warpfold.program.index import Var
 
-LINE, PAGE = 64, 4096
 MAX_NEST = 6  # loops inside a task; deeper nests are slow to compile
 
 
@@ -35,7 +35,7 @@ class Walk:
 
     @property
     def revisited(self) -> int:
-        """The most bytes of the source that the target's order passes over before it comes back to read between them."""
+        """The most bytes of the source that the target's order runs through before it comes back to them."""
         strides = [(var, self._strides[var]) for var in self._in_target if var in self._strides]
         passes = [var.extent * a for (var, a), (_, b) in itertools.combinations(strides, 2) if b <= a]
         return max(passes, default=0)

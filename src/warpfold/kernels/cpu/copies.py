@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from warpfold.kernels.cpu.blocking import is_large
-from warpfold.kernels.cpu.boxes import PAGE
+from warpfold.kernels.cpu.lines import PAGE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Phase, Tiling
-from warpfold.kernels.structure import (
-    UNROLL,
-    main_read,
-)
+from warpfold.kernels.structure import UNROLL, main_read
 from warpfold.program.index import Var
 
 

@@ -6,8 +6,7 @@ import math
 from collections.abc import Mapping
 
 from warpfold.jit.targets import Target
-from warpfold.kernels.cpu.blocking import COMPETING
-from warpfold.kernels.cpu.boxes import LINE, PAGE
+from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
-from warpfold.kernels.cpu.blocking import blocked, is_large, is_streamed
-from warpfold.kernels.cpu.boxes import LINE
+from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import in_copies
+from warpfold.kernels.cpu.lines import LINE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
+from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.cpu.tiles import phases, pixel_tiles, transposition
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
@@ -52,9 +53,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if is_row:
         if _has_many_seams(statement, read, lanes, target):
             return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
-        accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for a row
-        is_sparse = 2 * inner.extent <= lanes
-        return (is_sparse and _shuffle(statement, target, 0.7 * accesses / inner.extent)) or _rows(statement, read, lanes)
+        accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for each row
+        table = _shuffle(statement, target, 0.7 * accesses / inner.extent) if 2 * inner.extent <= lanes else None
+        return table or _rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
         tiles = transposition(statement, read, width)
         filled, rows = [var.extent for var in (tiles.phases[0].lane, tiles.phases[0].unrolled[-1])]
@@ -104,6 +105,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     else:
         phase = tiling.phase(*tiling.vectors(inner, lanes, UNROLL))
     is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
+    # Copies would leave several streamed lines open at once.
     streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)
     return blocked("rows", tiling, in_copies(tiling, phase) if is_masked and not streams else phase)
 

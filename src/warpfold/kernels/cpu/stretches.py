@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from warpfold.jit.value import I8, POINTER, Value, minimum, vector
-from warpfold.kernels.cpu.blocking import STAGE_BYTES
-from warpfold.kernels.cpu.boxes import LINE
+from warpfold.kernels.cpu.lines import LINE
+from warpfold.kernels.cpu.streaming import STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.template import Stretch

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from itertools import takewhile
 
-from warpfold.kernels.cpu.blocking import blocked, has_whole_lines, is_large, is_streamed, rows_compete
-from warpfold.kernels.cpu.boxes import LINE
+from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import strided_sum
+from warpfold.kernels.cpu.lines import LINE, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.cpu.tables import MAX_CELLS, Table
 from warpfold.kernels.schedule import Loop, Schedule, Tiling
 from warpfold.kernels.structure import (
@@ -84,12 +85,14 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_plain = is_large(statement) and not statement.sums
     has_guards = any(type(part) is Where for part in values.walk(value))  # which take long to compile for whole lines
-    competes = is_large(statement) and not has_guards and rows_compete(abs(read.address.terms.get(across, 1)))
+    competes = is_large(statement) and not has_guards and rows_compete(read.address.terms.get(across, 1))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
     if competes and is_plain:
         lanes = LINE // ceil_power(max(step, read.format.size)) or 1
-    if (competes and rows_compete(pitch)) or (streams and pitch % LINE == 0):  # only a whole line can stream
+    if streams and pitch % LINE == 0:  # only a whole line can stream
         rows = max(LINE // ceil_power(target.format.size), rows)
+    elif competes and rows_compete(pitch):  # 64 rows of bytes would gain nothing, and take twice as long to compile
+        rows = max(min(LINE // ceil_power(target.format.size), 32), rows)
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums:

@@ -1,0 +1,36 @@
+"""How a statement's memory lies in a CPU's caches."""
+
+from warpfold.kernels.structure import main_read
+from warpfold.program.index import Var
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read
+from warpfold.runtime import caches
+
+LINE, PAGE = 64, 4096
+LARGE = 2 << 20  # bytes; see `is_large`
+COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
+
+
+def is_large(statement: Statement) -> bool:
+    """Whether it repays prefetches, and a kernel that is made for its sizes. Smaller calls share a few plain ones."""
+    return statement.work() >= LARGE
+
+
+def span(access: Read) -> int:
+    return access.address.hi - access.address.lo
+
+
+def overflows(statement: Statement, times: float) -> bool:
+    """Whether the source and the target together would fill the caches that many times."""
+    return span(main_read(statement)) + span(statement.target) >= times * caches.last_level_bytes()
+
+
+def rows_compete(stride: int) -> bool:
+    """Whether the rows of one tile evict each other, so that each line must be used up when it is loaded."""
+    is_nearly_competing = abs(stride) > LINE and min(stride % COMPETING, -stride % COMPETING) <= 4
+    return stride % 512 == 0 or is_nearly_competing
+
+
+def has_whole_lines(access: Read, along: Var) -> bool:
+    """Whether all rows start at the same place in a cache line."""
+    return all(stride % LINE == 0 for atom, stride in access.address.terms.items() if atom is not along)

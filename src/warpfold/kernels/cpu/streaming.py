@@ -1,0 +1,89 @@
+"""When a CPU writes the target without reading its cache lines first: streamed, through a stage, or by `memcpy`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+
+from warpfold.jit import targets
+from warpfold.kernels.cpu.boxes import Box, Walk
+from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows, span
+from warpfold.kernels.schedule import Inner, Loop, Phase, Tiling
+from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
+from warpfold.program.index import Var
+from warpfold.program.statement import Statement
+from warpfold.program.values import Read
+
+LEAST_STREAMED = 4 << 20
+LEAST_STAGED, STAGE_BYTES = 1024, 16384
+STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # a transposition takes the first that fits
+COPIED = Box(0, 65536)
+
+
+def is_streamed(statement: Statement, *, transposes: bool) -> bool:
+    """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
+    if span(statement.target) < LEAST_STREAMED:
+        return False
+    is_evicted = overflows(statement, 0.9)
+    if not transposes:
+        return is_evicted
+    nearest = by_stride(main_read(statement), statement.vars)[:1]
+    pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
+    if targets.host().streams_slowly:
+        return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0
+    return is_evicted or span(statement.target) >= 24 << 20 or pitch % COMPETING == 0
+
+
+def fills_lines(phase: Phase, period: int) -> bool:
+    """Whether stores along the target's rows, in pieces, each complete their line before it is flushed."""
+    size = phase.statement.target.format.size
+    if period > 1 and period > phase.unrolled[-1].extent and period * size % LINE:
+        return False
+    strides = [phase.statement.target.address.terms.get(var, 0) for var in phase.unrolled if var.extent > UNROLL]
+    has_many_open_lines = targets.host().streams_slowly and any(stride % LINE and stride > PAGE for stride in strides)
+    return phase.lane.extent * size == LINE and not has_many_open_lines
+
+
+def staged(walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> tuple[list[Loop], Inner] | None:
+    """The loops of tasks that each fill a stage, if the statement is far too large for the caches."""
+    statement = walk.tiling.statement
+    if span(statement.target) < LEAST_STREAMED or not overflows(statement, 3 if targets.host().streams_slowly else 1.5):
+        return None
+    for box in STAGED if transposes else STAGED[:1]:
+        shares = walk.in_tasks(loops, box)
+        if inner := _contiguous_loops(walk.tiling, shares):
+            return list(shares.values()), inner
+    return None
+
+
+def _contiguous_loops(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:
+    """The inner loops that write contiguous memory, if it fits a stage and is long enough to have few ragged lines."""
+    (*outer, inner), target, _ = tiling.statement
+    size, outside = target.format.size, [*outer, inner]
+    if target.address.terms.get(inner) != size:
+        return None
+    for var in reversed(contiguous_group(target, inner, outer, math.inf)):
+        cells = min(tiling.sides.get(var, 1) * (loops[var].block or 1), var.extent) if var in loops else var.extent
+        if var is not outside[-1] or size * cells > STAGE_BYTES:
+            break
+        size *= cells
+        outside.pop()
+        if cells < var.extent:
+            break
+    if size < LEAST_STAGED or any(tiling.sides.get(var, 1) > 1 for var in outside):
+        return None
+    return Inner(sum([var not in outside for var in loops]), "staged")
+
+
+def is_copy(statement: Statement, phase: Phase) -> bool:
+    """Whether it moves long runs unchanged, and enough of them to repay a kernel of their own."""
+    (*_, inner), target, read = statement
+    size = target.format.size
+    if type(read) is not Read or type(phase.statement.value) is not Read or phase.unrolled:  # a shuffle picks instead
+        return False
+    if inner.extent * size < PAGE or not is_large(statement):
+        return False
+    seams = [atom for atom in statement.expressions()[1] if inner in atom.vars]
+    # A seam is noticed by the jump between a run's ends, and those of two wraps could cancel.
+    has_few_seams = len(seams) <= 1 and all(a.mode == "wrap" and a.size * size >= 8 * COPIED.target for a in seams)
+    return has_few_seams and slope(read.address, inner) == target.address.terms.get(inner) == size
