@@ -26,6 +26,7 @@ SCHEDULES = SAMPLES | {
     "tiles-of-pixels": sample("permute", "uint8", (2, 37, 41, 3), (0, 2, 1, 3)),
     "many-windows": sample("flip", "uint8", (2, 150, 5, 3), (1, 3)),
     "shuffle-borders": sample("unfold", "uint8", (1, 70, 90, 3), (3, 3), padding=1, **LAST),
+    "shuffle-along-seams": sample("unfold", "float32", (1, 5, 269, 1), (3, 3), padding=1, **LAST),
     "fold-phases": sample("fold", "bfloat16", (2, 4, 130), (261,), (4,), stride=2, padding=1),
     "fold-frames": sample("fold", "float16", (2, 83, 21), (823,), (83,), stride=37),
     "fold-frames-last": sample("fold", "float16", (9, 21, 83), (823,), (83,), stride=37, **LAST),
@@ -56,6 +57,7 @@ SCHEDULES = SAMPLES | {
 AS_IF_LARGE = {
     "competing-rows": sample("permute", "float32", (1, 70, 128), (0, 2, 1)),
     "nearly-competing-bytes": sample("permute", "uint8", (1, 67, 2051), (0, 2, 1)),
+    "stepped-competing-rows": sample("unfold", "float16", (1, 1, 20_000), (70,), stride=256, dilation=2),
     "planes-share-masks": sample("unfold", "float32", (2, 5, 9, 37), (3, 3), stride=2, padding=1),
     "planes-share-seams": sample("pad", "uint8", (3, 3, 45), ((0, 0), (0, 0), (3, 2)), border="wrap"),
     "unmasked-interior": sample("unfold", "uint8", (1, 1, 4, 331), (3, 5), stride=2, padding=3),
@@ -67,6 +69,7 @@ AS_IF_LARGE = {
 LARGE = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),
     "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
+    "staged-in-strips": sample("permute", "float32", (700, 96, 201), (0, 2, 1)),
     "rounded-box": sample("permute", "float32", (328, 77, 17, 5), (2, 0, 3, 1)),
     "copied-rows": sample("flip", "float16", (130, 4099), 0),
     "copied-with-seams": sample("roll", "int64", (3, 100_003), 77, 1),

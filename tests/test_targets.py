@@ -5,6 +5,7 @@ import functools
 import itertools
 import platform
 import re
+import re
 import shutil
 import subprocess
 import sys
@@ -176,6 +177,17 @@ def test_a_chain_of_choices_gives_code_that_grows_by_steps(rng, triple, cpu):
         template, module = abstract(schedules.schedule(statement, target), found[0].buffers, target)[0], ir.Module()
         frame.generate(template, target, False, module, "kernel")
         assert sum(len(block.instructions) for block in module.get_global("kernel").blocks) < 20_000
+
+
+def test_avx_code_has_no_sse4a_instructions():
+    """Among AVX instructions, each takes hundreds of cycles."""
+    target = targets.named_cpu("x86_64-unknown-linux-gnu", "znver3")
+    with recording("cpu") as found:
+        wf.permute(np.empty((5, 1000), "uint8")[:, ::2])
+    module = ir.Module()
+    template = abstract(schedules.schedule(*found[0].statements, target), found[0].buffers, target).template
+    frame.generate(template, target, False, module, "kernel")
+    assert not re.search(r"insertq|extrq\s+\$\d+, \$", targets.assembly(module, target))
 
 
 def undefined_symbols(elf):
