@@ -1,6 +1,7 @@
 """The disk cache holds code that will be executed. Whatever goes wrong with it costs only a compile."""
 
 import concurrent.futures
+import gc
 import os
 import resource
 import shutil
@@ -159,3 +160,17 @@ def test_code_is_not_shared_where_the_source_cannot_be_read(tmp_path, monkeypatc
 def test_a_full_disk_leaves_no_part_of_an_entry(folder):
     assert in_new_process(print_cache_info, 100, PYTHONDONTWRITEBYTECODE="1") == ["1", "0"]
     assert not list(folder.iterdir())
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_a_compile_pauses_the_garbage_collector_and_restores_it(folder, is_enabled):
+    def fail(module, name):
+        raise RuntimeError(f"collecting: {gc.isenabled()}")
+
+    (gc.enable if is_enabled else gc.disable)()
+    try:
+        with pytest.raises(RuntimeError, match="collecting: False"):
+            cache.machine_code("key", targets.host(), fail)
+        assert gc.isenabled() == is_enabled
+    finally:
+        gc.enable()
