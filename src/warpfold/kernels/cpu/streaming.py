@@ -24,12 +24,13 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
     if span(statement.target) < LEAST_STREAMED:
         return False
-    is_evicted = overflows(statement, 0.9)
+    is_slow = targets.host().streams_slowly
+    is_evicted = overflows(statement, 0.97 if is_slow else 0.9)
     if not transposes:
         return is_evicted
     nearest = by_stride(main_read(statement), statement.vars)[:1]
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
-    if targets.host().streams_slowly:
+    if is_slow:
         return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0
     return is_evicted or span(statement.target) >= 24 << 20 or pitch % COMPETING == 0
 
