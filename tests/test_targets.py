@@ -5,7 +5,6 @@ import functools
 import itertools
 import platform
 import re
-import re
 import shutil
 import subprocess
 import sys
