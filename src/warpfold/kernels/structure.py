@@ -84,7 +84,7 @@ def phase_period(read: Read, var: Var) -> int | None:
 def main_read(statement: Statement) -> Read:
     """The read that moves the most memory; the target if there is none."""
     reads = [part for part in values.walk(statement.value) if type(part) is Read and part.buffer >= 0]
-    return max(reads, key=lambda read: read.address.hi - read.address.lo, default=statement.target)
+    return max(reads, key=lambda read: read.span, default=statement.target)
 
 
 def slope(index: Index, var: Var, known: dict[Nested, int | None] | None = None) -> int | None:

@@ -19,6 +19,11 @@ class Read(NamedTuple):
     address: Index
     format: Format
 
+    @property
+    def span(self) -> int:
+        """The bytes from its lowest address to its highest."""
+        return self.address.hi - self.address.lo
+
 
 class Literal(NamedTuple):
     bits: int

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, rows_compete, span
+from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
 from warpfold.kernels.structure import main_read
 from warpfold.program.statement import Statement
@@ -60,7 +60,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
 def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
     """The source, unless its rows are read in order and many times over, and so are cached without a prefetch."""
     read, target = main_read(statement), statement.target
-    cells, written = [span(each) / each.format.size for each in (read, target)]
+    cells, written = [each.span / each.format.size for each in (read, target)]
     return [read] if (2 * cells >= written or transposes) and read is not target else []
 
 

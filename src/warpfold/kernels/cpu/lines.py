@@ -16,13 +16,9 @@ def is_large(statement: Statement) -> bool:
     return statement.work() >= LARGE
 
 
-def span(access: Read) -> int:
-    return access.address.hi - access.address.lo
-
-
 def overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
-    return span(main_read(statement)) + span(statement.target) >= times * caches.last_level_bytes()
+    return main_read(statement).span + statement.target.span >= times * caches.last_level_bytes()
 
 
 def rows_compete(stride: int) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows, span
+from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
@@ -22,7 +22,7 @@ COPIED = Box(0, 65536)
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
-    if span(statement.target) < LEAST_STREAMED:
+    if statement.target.span < LEAST_STREAMED:
         return False
     is_slow = targets.host().streams_slowly
     is_evicted = overflows(statement, 0.97 if is_slow else 0.9)
@@ -32,7 +32,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
     if is_slow:
         return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0
-    return is_evicted or span(statement.target) >= 24 << 20 or pitch % COMPETING == 0
+    return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
 
 
 def fills_lines(phase: Phase, period: int) -> bool:
@@ -48,7 +48,7 @@ def fills_lines(phase: Phase, period: int) -> bool:
 def staged(walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> tuple[list[Loop], Inner] | None:
     """The loops of tasks that each fill a stage, if the statement is far too large for the caches."""
     statement = walk.tiling.statement
-    if span(statement.target) < LEAST_STREAMED or not overflows(statement, 3 if targets.host().streams_slowly else 1.5):
+    if statement.target.span < LEAST_STREAMED or not overflows(statement, 3 if targets.host().streams_slowly else 1.5):
         return None
     for box in STAGED if transposes else STAGED[:1]:
         shares = walk.in_tasks(loops, box)

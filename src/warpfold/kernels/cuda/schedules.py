@@ -100,7 +100,7 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
 def _is_scattered(statement: Statement, read: Read, is_dense: bool) -> bool:
     """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
     stride = slope(read.address, statement.vars[-1])
-    is_reread = read.address.hi - read.address.lo < statement.target.address.hi // 2  # and so comes from the cache
+    is_reread = read.span < statement.target.address.hi // 2  # and so comes from the cache
     if stride is None or (is_reread and 0 < abs(stride) <= SECTOR // 2):
         return False
     by_warp = _run(statement, read, 4 * WARP)
@@ -126,7 +126,7 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     inner, size, most = statement.vars[-1], read.format.size, _most_lanes(statement, read)
     lanes = min(aligned_lanes(statement.target, inner, buffers), most)
     if lanes * size >= 8 and aligned_lanes(read, inner, buffers) >= lanes:
-        is_reread = 2 * (read.address.hi - read.address.lo) < statement.target.address.hi
+        is_reread = 2 * read.span < statement.target.address.hi
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
     # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
     # lanes would spread a warp's loads over more lines.
