@@ -15,7 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
-from warpfold.kernels.cpu import lines, streaming
+from warpfold.kernels.cpu import lines, passes, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.runtime import caches
 
@@ -50,7 +50,7 @@ def use(name):
 
 
 @contextlib.contextmanager
-def _planning_with(*settings):
+def planning_with(*settings):
     with pytest.MonkeyPatch.context() as patch:
         for setting in settings:
             patch.setattr(*setting)
@@ -61,24 +61,24 @@ def _planning_with(*settings):
 
 def wide_indices(wanted=True):
     """Gives small arrays the kernels with 64-bit indices, which otherwise only huge ones get."""
-    return _planning_with(*[(abstraction, "_NARROW", 0)] * wanted)
+    return planning_with(*[(abstraction, "_NARROW", 0)] * wanted)
 
 
 def few_cells(count):
     """Sets the size up to which a GPU takes its plainest schedule."""
-    return _planning_with((cuda_schedules, "FEW_CELLS", count))
+    return planning_with((cuda_schedules, "FEW_CELLS", count))
 
 
 def no_caches(wanted=True):
     """Gives small arrays the CPU's kernels that store past the caches."""
     settings = [(lines, "LARGE", 0), (streaming, "LEAST_STREAMED", 0), (streaming, "LEAST_STAGED", 0)]
-    settings.append((caches, "last_level_bytes", lambda: 0))
-    return _planning_with(*settings * wanted)
+    settings += [(caches, "last_level_bytes", lambda: 0), (passes, "APART", 0)]
+    return planning_with(*settings * wanted)
 
 
 def all_large():
     """Gives small arrays the CPU's kernels that only a large call repays."""
-    return _planning_with((lines, "LARGE", 0))
+    return planning_with((lines, "LARGE", 0), (passes, "APART", 0))
 
 
 def address(array):

@@ -1,11 +1,14 @@
+import math
+
 import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import generate, reference
+from tests import backends, generate, reference
 from tests.backends import LIBRARIES
 from tests.compare import assert_close, assert_same, epsilon
 from tests.generate import chance, pick
+from warpfold.kernels.cpu import passes
 
 
 def cols_shape(shape, kernel, **options):
@@ -45,6 +48,23 @@ def test_common_windows(backend, rng, dtype, channels, size, kernel, options, ch
     options = {**options, "channels_last": channels_last}
     shape = cols_shape((2, *size, channels) if channels_last else (2, channels, *size), kernel, **options)
     check(backend, generate.whole_numbers(rng, shape, dtype), size, kernel, **options)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "kernel", "options"),
+    [
+        ("float32", (61, 300), (5, 5), {"padding": 2}),
+        ("float16", (83, 131), (7, 7), {"stride": 2, "padding": 3, "reduce": "mean"}),
+        ("complex64", (6, 9, 21), (3, 3, 3), {"dilation": 2, "padding": 2}),
+    ],
+)
+def test_a_sum_in_passes_has_the_same_bits(rng, dtype, size, kernel, options):
+    shape = cols_shape((1, 2, *size), kernel, **{key: value for key, value in options.items() if key != "reduce"})
+    cols = rng.standard_normal(shape).astype(dtype)
+    with backends.planning_with((passes, "MANY_STREAMS", math.inf)):
+        expected = wf.fold(cols, size, kernel, **options)
+    with backends.all_large():
+        assert_same(wf.fold(cols, size, kernel, **options), expected)
 
 
 @pytest.mark.parametrize("border", reference.BORDERS)

@@ -51,7 +51,8 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     prefetched = tuple(map(accesses.first, schedule.prefetched))
     horizon = parameters.number(schedule.horizon) if prefetched else None
     stretch = _stretch(treatment, schedule.phases[0].statement, accesses)
-    tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in counters])
+    passes = counters[-1].iterations if schedule.phases[0].passes else None
+    tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
     span = max(buffer.span for buffer in used.values()) * (1 if target.is_gpu else 2)  # a CPU sums an address in parts
     wide = max(parameters.largest, span, threads) >= _NARROW
@@ -69,6 +70,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         streamed_bytes=schedule.streamed_bytes,
         inner_loops=inner_loops,
         stretch=stretch,
+        passes=passes,
     )
     return Kernel(template, parameters.finished(64 if wide else 32), list(used), threads if target.is_gpu else tasks)
 
@@ -112,7 +114,10 @@ class _Body:
         across = next((var for var in unrolled if terms.get(var) == target.format.size and var not in nested), None)
         copies = tuple([(parameters.variable(var), var.extent) for var in unrolled])
         node, store = self.node(value), self.accesses.store(target, lane, across)
-        return t.Body(parameters.variable(lane), lane.extent, copies, node, store, parameters.optional(across))
+        is_final = parameters.tests([Guard(term(tap) - tap.hi, 1)] if (tap := self.phase.passes) else [])
+        return t.Body(
+            parameters.variable(lane), lane.extent, copies, node, store, parameters.optional(across), is_final
+        )
 
     def node(self, value: Value, masked: Masked = Masked.NO) -> t.Node:
         if type(value) is Read:
@@ -167,6 +172,9 @@ class _Body:
         return [*filter(None, whole)] if all(whole) else []
 
     def total(self, total: Sum, masked: Masked) -> t.Node:
+        if total.tap is self.phase.passes:
+            is_first = self.parameters.test(Guard(term(total.tap), 1))
+            return t.Running(self.node(total.value, masked), is_first, total.format)
         unrolled = self.phase.unrolled if self.gpu else self.phase.unrolled[-1:]  # others are cheap copies
         copies = [*unrolled, *[part.tap for part in values.walk(total) if type(part) is Sum]]
         taps: t.Number | t.Form

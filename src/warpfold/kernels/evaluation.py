@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import partial
 
 from warpfold.jit.shuffles import blend, permute_bytes
 from warpfold.jit.value import I8, I32, I64, Value, integer, pack, vector, where
+from warpfold.kernels import running
 from warpfold.kernels.block_sampling import BlockSampler
 from warpfold.kernels.gathering import Gatherer
 from warpfold.kernels.indexing import Point
@@ -25,6 +27,7 @@ from warpfold.kernels.template import (
     Node,
     Operation,
     Picked,
+    Running,
     Select,
     Total,
     interpolation,
@@ -52,8 +55,9 @@ class Evaluator:
             return
         vectors = self.vectors(body.value, points, ())
         width = 1 if body.across is None else unrolled[-1][1]
-        for first in range(0, len(points), width):
-            self.memory.store(points[first], vectors[first : first + width])
+        with self.code.when(self.indexer.holds(body.is_final, origin)) if body.is_final else nullcontext():
+            for first in range(0, len(points), width):
+                self.memory.store(points[first], vectors[first : first + width])
 
     def vectors(self, node: Node, points: Sequence[Point], guards: Guards) -> list[Value]:
         return [value.splat(self.body.lanes) for value in self.values(node, points, guards)]
@@ -76,6 +80,8 @@ class Evaluator:
             return self._select(node, points, guards)
         if isinstance(node, Total):
             return self._total(node, points, guards)
+        if isinstance(node, Running):
+            return running.add(node, self.vectors(node.value, points, guards), points[0], self.memory, self.arithmetic)
         if isinstance(node, Picked):
             return self._picked(node, points)
         return (self.sample or self.sampler(node, points[0]).sample)(points)

@@ -34,6 +34,7 @@ class Phase(NamedTuple):
     unrolled: tuple[Var, ...] = ()
     skips_masks: bool = False  # whether a vector that is clear of every border is loaded without one
     period: int = 0  # of a stride whose phases are all unrolled, so that dividing by it can be compiled in too
+    passes: Var | None = None  # a sum's tap that the last loop counts; consecutive tasks then add one term each
 
 
 class Inner(NamedTuple):

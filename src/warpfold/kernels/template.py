@@ -11,6 +11,7 @@ from warpfold.program.dtypes import Format
 
 BLOCK_WIDTH, PATCH_SIDE = 4, 8  # in cells: of a block of sampled lanes, and of the `Patch` that holds its taps
 MAX_ROW = 512  # pixels that are located at once
+RUNNING_BYTES = 32768  # of the sums that are kept from one pass to the next
 
 
 class Param(NamedTuple):
@@ -95,6 +96,14 @@ class Total(NamedTuple):
     format: Format
 
 
+class Running(NamedTuple):
+    """`value` plus what the earlier passes left for this tile."""
+
+    value: Node
+    is_first: Test  # of the passes
+    format: Format
+
+
 class Picked(NamedTuple):
     """See `values.Picked`."""
 
@@ -153,7 +162,7 @@ class Interpolation(NamedTuple):
     layout: Patch | Row | None  # of a CPU's lanes, unless they are a plain vector of cells
 
 
-Node = Access | Bits | Form | Operation | Select | Total | Picked | Interpolation
+Node = Access | Bits | Form | Operation | Select | Total | Running | Picked | Interpolation
 
 
 def interpolation(node: Node) -> Interpolation | None:
@@ -173,6 +182,7 @@ class Body(NamedTuple):
     value: Node
     target: Access
     across: int | None  # the unrolled variable that is contiguous in the target, if the lanes are not
+    is_final: tuple[Test, ...]  # where there are passes, only the last one stores
 
 
 class Counter(NamedTuple):
@@ -207,6 +217,7 @@ class Template(NamedTuple):
     streamed_bytes: int
     inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None
+    passes: Param | None  # how many consecutive tasks are passes over the same tiles, and so run as one
 
 
 def uncast(node: Node) -> Access:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, rows_compete
+from warpfold.kernels.cpu.passes import in_passes
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
 from warpfold.kernels.structure import main_read
 from warpfold.program.statement import Statement
@@ -20,6 +21,7 @@ from warpfold.program.values import Read
 PIECE = 16
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
+SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
 ROWS, TARGET_ROWS = Box(1024, 1024), Box(0, PAGE)
 TILES, STREAMED_TILES, COMPETING_TILES = Box(512, 256), Box(1024, 128), Box(768, 0)
 
@@ -32,6 +34,9 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     is_aligned = _align(tiling, target, transposes)
     if transposes:
         _align(tiling, walk.read, transposes)
+    prefetched = [*sources, phase.statement.target] * is_large(statement)
+    if passes := in_passes(walk, phase):
+        return Schedule(name, passes[0], [passes[1]], prefetched=prefetched)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
@@ -44,13 +49,12 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         loops = walk.in_tasks(tiling.loops, streaming.COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
     if statement.sums:
-        box = _box_of_sums(period)
+        box = _box_of_sums(walk)
     elif transposes:
         box = STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
     else:  # a source that stays cached leaves the target as the only stream
         box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
     loops = walk.in_tasks(tiling.loops, box)
-    prefetched = [*sources, phase.statement.target] * is_large(statement)
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
@@ -77,9 +81,10 @@ def _box_of_tiles(statement: Statement, read: Read) -> Box:
     return COMPETING_TILES if is_long and rows_compete(read.address.terms.get(across, 1)) else TILES
 
 
-def _box_of_sums(period: int) -> Box:
-    """Small, since they read several times what they write. Each phase of a period reads its own rows."""
-    return Box(min(max(16384 // period, 2 * LINE), 1024), 1024, 8192)
+def _box_of_sums(walk: Walk) -> Box:
+    """Small, since they read many times what they write. Each phase of a period reads its own rows."""
+    written = min(SUMMED * walk.tiling.statement.target.span // max(walk.read.span, 1), 8192)
+    return Box(min(max(16384 // walk.period, 2 * LINE), 1024), 1024, written)
 
 
 def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.kernels.cpu.lines import PAGE
+from warpfold.kernels.cpu.patterns import period
 from warpfold.kernels.schedule import Loop, Tiling
 from warpfold.kernels.structure import by_stride, main_read
 from warpfold.program.index import Var
@@ -45,10 +46,17 @@ class Walk:
         cells, shares, nested = self._sides(box), dict(loops), 0
         for var, loop in reversed(list(loops.items())):
             block = -(-loop.count // (max(var.extent // cells[var], 1) if var in cells else 1))
+            if var in cells and var not in self._strides:
+                block = self._in_periods(var, block, loop.count)
             is_nested = nested < MAX_NEST and (block > 1 or len(loops) <= MAX_NEST)
             shares[var] = loop._replace(block=block if is_nested else 0)
             nested += is_nested
         return shares
+
+    def _in_periods(self, var: Var, block: int, count: int) -> int:
+        """A task can prefetch for the next only if both start at the same phase of a stride."""
+        tiles = (cells := period(self.tiling.statement, var)) // math.gcd(cells, self.tiling.sides.get(var, 1))
+        return min(block + -block % tiles, count) if block >= tiles else block
 
     def _sides(self, box: Box) -> dict[Var, int]:
         """A tile, widened along the source, then along the target's rows, then until the box is full."""

@@ -7,6 +7,7 @@ from typing import Any
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import I64, POINTER, Value, maximum, minimum
+from warpfold.kernels import running
 from warpfold.kernels.cpu import stretches
 from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
@@ -31,7 +32,10 @@ def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: boo
 def generate(template: Template, target: Target, checked: bool, module: Any, name: str) -> None:
     indexer, buffers = begin(module, name, template, gpu=False, checked=checked)
     code = indexer.code
-    with code.loop(*code.arguments[2:]) as task:
+    first, stop = [task * indexer.number(template.passes or 1) for task in code.arguments[2:]]
+    with code.loop(first, stop) as task:
+        if template.passes:
+            running.begin_pass(indexer)
         _Task(indexer, _prefetching(indexer, buffers, task), target, task).emit()
     if template.streamed_bytes or template.stretch:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
