@@ -6,14 +6,17 @@ which the hardware's prefetchers cannot foresee.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.cpu.passes import in_passes
+from warpfold.kernels.cpu.patterns import guards
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
 from warpfold.kernels.structure import main_read
+from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
@@ -57,15 +60,18 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     loops = walk.in_tasks(tiling.loops, box)
     streamed = 0 if not streams else LINE if transposes else PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
-    is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
+    is_forward = walk.is_in_order and not transposes and min(walk.read.address.terms.values(), default=1) > 0
     return schedule._replace(horizon=_horizon(prefetched, phase)) if is_forward and not statement.sums else schedule
 
 
 def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
-    """The source, unless its rows are read in order and many times over, and so are cached without a prefetch."""
+    """The source, unless it is read many times over: in order, and so cached anyway, or at the cost of a lookup."""
     read, target = main_read(statement), statement.target
     cells, written = [each.span / each.format.size for each in (read, target)]
-    return [read] if (2 * cells >= written or transposes) and read is not target else []
+    unfilled = math.prod([min(size / (at.hi - at.lo + 1), 1) for at, size in guards(statement)])
+    looks_up = any(type(atom) is Nested and atom.mode == "lookup" for atom in read.address.terms)
+    is_needless = 2 * cells < written * unfilled and (looks_up or not transposes)
+    return [] if is_needless or read is target else [read]
 
 
 def _horizon(prefetched: Sequence[Read], phase: Phase) -> int:

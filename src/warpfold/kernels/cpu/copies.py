@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from warpfold.kernels.cpu.lines import PAGE, is_large
+from warpfold.kernels.cpu.lines import LINE, PAGE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Phase, Tiling
 from warpfold.kernels.structure import UNROLL, main_read
@@ -13,9 +13,12 @@ def in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset[
     """The phase, unrolled along a variable that no mask, border or table depends on, so that the copies share those."""
     if not is_large(tiling.statement):
         return phase
-    tied = frozenset[Var]().union(*knots(tiling.statement)) if tied is None else tied
-    for var in reversed([var for var, loop in tiling.loops.items() if loop.var is var and var not in tied]):
-        if tiling.statement.target.address.terms.get(var, 1) % PAGE == 0 and not tiling.statement.sums:
+    knotted, strides = frozenset[Var]().union(*knots(tiling.statement)), tiling.statement.target.address.terms
+    tied = knotted if tied is None else tied
+    free = [var for var, loop in reversed(tiling.loops.items()) if loop.var is var and var not in tied]
+    # Copies along a table's bordered rows are a last resort, unless those rows are so short that they share lines.
+    for var in sorted(free, key=lambda var: var in knotted and strides.get(var, 0) >= 4 * LINE):
+        if strides.get(var, 1) % PAGE == 0 and not tiling.statement.sums:
             continue  # the copies' stores would evict each other
         if copies := next((n for n in range(most, 1, -1) if -var.extent % n <= var.extent // 8), 0):
             copy = tiling.tile(var, copies)

@@ -61,7 +61,7 @@ def period(statement: Statement, var: Var) -> int:
 def knots(statement: Statement) -> Iterator[frozenset[Var]]:
     """The sets of variables that are tied together by guards, borders and divisions."""
     pending = [atom.vars for atom in statement.expressions()[1]]
-    pending += [guard.position.vars for guard in _guards(statement)]
+    pending += [guard.position.vars for guard in guards(statement)]
     while pending:
         knot = pending.pop()
         if tied := [other for other in pending if not knot.isdisjoint(other)]:
@@ -70,14 +70,14 @@ def knots(statement: Statement) -> Iterator[frozenset[Var]]:
             yield knot
 
 
-def _guards(statement: Statement) -> list[Guard]:
+def guards(statement: Statement) -> list[Guard]:
     return [guard for part in values.walk(statement.value) if type(part) is Where for guard in part.guards]
 
 
 def _seams(statement: Statement, tile: Var) -> list[tuple[Index, int, str]]:
     """The positions that move with `tile`, each with the size at whose multiples something happens, and what."""
     seams = [(atom.index, atom.size, atom.mode) for atom in statement.expressions()[1]]
-    seams += [(position, size, "guard") for position, size in _guards(statement)]
+    seams += [(position, size, "guard") for position, size in guards(statement)]
     return [seam for seam in seams if tile in seam[0].vars]
 
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import strided_sum
 from warpfold.kernels.cpu.lines import LINE, has_whole_lines, is_large, rows_compete
-from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.patterns import guards, knots
 from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.cpu.tables import MAX_CELLS, Table
 from warpfold.kernels.schedule import Loop, Schedule, Tiling
@@ -23,10 +23,9 @@ from warpfold.kernels.structure import (
     nearest_vars,
     widened,
 )
-from warpfold.program import values
 from warpfold.program.index import Var, term
 from warpfold.program.statement import Statement, rolled_on_storing
-from warpfold.program.values import Read, Where
+from warpfold.program.values import Read
 
 
 def transposition(statement: Statement, read: Read, width: int) -> Schedule:
@@ -81,11 +80,11 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
 
 def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, streams: bool) -> tuple[int, int, int]:
     """The most lanes; the lanes where rows are full, so that few are written at a time; and the most rows."""
-    (*_, across), target, value = statement
+    (*_, across), target, _ = statement
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_plain = is_large(statement) and not statement.sums
-    has_guards = any(type(part) is Where for part in values.walk(value))  # which take long to compile for whole lines
-    competes = is_large(statement) and not has_guards and rows_compete(read.address.terms.get(across, 1))
+    # Guards would take long to compile for whole lines.
+    competes = is_large(statement) and not guards(statement) and rows_compete(read.address.terms.get(across, 1))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
     if competes and is_plain:
         lanes = LINE // ceil_power(max(step, read.format.size)) or 1
