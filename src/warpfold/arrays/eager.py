@@ -80,22 +80,31 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         execute = executable.on_gpu(call.program(), lead.gpu(arrays[0]), [len(allocators) + k for k in call.uploads])
     for k in call.uploads:
         handles[k] = lambda x, view=call.libraries[k].host_view: view(x).tobytes()  # type: ignore[misc]
-    handle, is_tuple = handles[0], recipe.is_tuple
+    handle, allocate, is_tuple = handles[0], allocators[0], recipe.is_tuple
 
     def run(arrays: Sequence[Array], out: Array | None) -> Any:
         for check in checks:
             check(arrays)
-        results = [allocate() for allocate in allocators]
+        results = [each() for each in allocators]
         execute(*map(handle, results), *[each(x) for each, x in zip(handles, arrays)])
         return tuple(results) if is_tuple else results[0]
 
-    def run_simply(arrays: Sequence[Array], out: Array | None, allocate: Callable[[], Array] = allocators[0]) -> Any:
+    def run_on_one(arrays: Sequence[Array], out: Array | None) -> Any:
         result = allocate()
         execute(handle(result), handle(arrays[0]))
         return result
 
-    if out is None:
-        return run if checks or is_tuple or len(arrays) > 1 else run_simply
+    def run_on_two(arrays: Sequence[Array], out: Array | None) -> Any:
+        for check in checks:
+            check(arrays)
+        result = allocate()
+        execute(handle(result), handle(arrays[0]), handles[1](arrays[1]))
+        return result
+
+    if out is None:  # the usual calls are spared a microsecond of loops
+        if is_tuple or len(arrays) > 2:
+            return run
+        return run_on_two if len(arrays) == 2 else run if checks else run_on_one
     library, into = _eager_library(out), call.results[0].buffer
     out_handle = library.handle()
     # An input overlaps `out` if the distance between their first cells lies between these bounds.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -102,12 +103,17 @@ libraries: dict[type, Library] = {}
 
 def library_of(x: object) -> Library | None:
     """None for what is no array, or only convertible to one."""
-    kind = type(x)
-    if kind not in libraries:
-        for name in [f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__]:
-            if name.startswith(_REFUSED):
-                raise TypeError(f"a {kind.__name__} is masked or sparse; pass a plain, dense array")
-            if name in _ADAPTERS:
-                libraries[kind] = importlib.import_module(f"warpfold.arrays.{_ADAPTERS[name]}").LIBRARY.for_class(kind)
-                break
+    kind: Any = type(x)
+    if kind not in libraries and (name := _adapter_for(kind)):
+        libraries[kind] = importlib.import_module(f"warpfold.arrays.{name}").LIBRARY.for_class(kind)
     return libraries.get(kind)
+
+
+@lru_cache  # a matrix that is a list asks on every call
+def _adapter_for(kind: type) -> str | None:
+    for name in [f"{base.__module__}.{base.__qualname__}" for base in kind.__mro__]:
+        if name.startswith(_REFUSED):
+            raise TypeError(f"a {kind.__name__} is masked or sparse; pass a plain, dense array")
+        if name in _ADAPTERS:
+            return _ADAPTERS[name]
+    return None

@@ -15,8 +15,8 @@ from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.numbers import Arithmetic, Parts, float_type
 from warpfold.kernels.template import Access, Interpolation, Node, uncast
+from warpfold.program.matrices import adjugate
 from warpfold.program.values import REACH, TAPS
-from warpfold.program.warp import adjugate
 
 Evaluate = Callable[[Memory, Node, Sequence[Point]], list[Value]]
 Fetch = Callable[[Sequence[Point]], list[Value]]

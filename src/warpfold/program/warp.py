@@ -1,25 +1,21 @@
-"""The affine warp step, and the matrix algebra that the host's checks and the kernels share."""
+"""The affine warp step, and the steps that make its matrices."""
 
 from __future__ import annotations
 
 import itertools
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
-from warpfold.program import borders
+from warpfold.program import borders, matrices
 from warpfold.program.dtypes import format_of
 from warpfold.program.index import Guard, Index, Offset, Var, border, constant, term
 from warpfold.program.steps import Coordinates, Pull, Step, bordered
 from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleAxis, Value, where
 
 MAX_SIDE = REACH // 2
-Matrix = Sequence[Sequence[Any]]  # of floats, arrays or generated values
 
 
 @dataclass(eq=False)
@@ -94,7 +90,9 @@ class Inverse(Step):
     def value(self, at: Coordinates, pull: Pull) -> Value:
         rank, result = self.shape[-2], Literal(0, format_of(self.dtype))
         cells = [[(*at[:-2], constant(i), constant(j)) for j in range(rank + 1)] for i in range(rank)]
-        scaled, determinant = adjugate([[_Number(pull(self.operands[0], cell)) for cell in row] for row in cells])
+        scaled, determinant = matrices.adjugate(
+            [[_Number(pull(self.operands[0], cell)) for cell in row] for row in cells]
+        )
         chosen: Value = result
         for i, j in itertools.product(range(rank), range(rank + 1)):
             chosen = where([Guard(at[-2] - i, 1), Guard(at[-1] - j, 1)], scaled[i][j].value, chosen)
@@ -124,54 +122,8 @@ class Matrices(Step):
         return at
 
     def check(self, given: NDArray[Any]) -> None:
-        rank = self.shape[-2]
-        if given.size <= 64:  # Python's floats are quicker than NumPy for a few
-            for matrix in given.astype(float, copy=False).reshape(-1, given.shape[-2], rank + 1).tolist():
-                if True in _faults(matrix, rank, self.invert):
-                    break
-            else:
-                return
-        with np.errstate(all="ignore"):
-            faults = _faults(np.moveaxis(given, (-2, -1), (0, 1)).astype(np.float64, order="C"), rank, self.invert)
-        for wrong, complaint in zip(faults, _COMPLAINTS):
-            if np.any(wrong):
-                index = tuple(np.argwhere(wrong)[0].tolist())
-                raise ValueError(
-                    f"warp_affine: matrix{list(index) if index else ''} = {given[index].tolist()} {complaint}"
-                )
+        matrices.check(given, self.invert)
 
     def refuse_square(self, place: str) -> None:
         if self.operands[0].shape != self.shape:
             raise ValueError(f"a square matrix cannot be checked {place}; pass matrix[..., :{self.shape[-2]}, :]")
-
-
-_COMPLAINTS = (
-    "is not finite",
-    "is not affine: the last row of a square matrix must be (0, ..., 0, 1)",
-    "is singular: it must have an inverse, unless inverse=True says that it already maps destination to source",
-)
-
-
-def _faults(matrix: Any, rank: int, invert: bool) -> tuple[Any, Any, Any]:
-    """Whether a matrix, or each of an array of them, deserves each of the complaints."""
-    nothing = 0.0
-    for row in matrix:
-        for entry in row:
-            nothing += entry * 0  # NaN unless every entry is finite
-    is_projective = is_singular = False
-    for row in matrix[rank:]:
-        is_projective = sum([abs(entry - (k == rank)) > 1e-6 for k, entry in enumerate(row)]) > 0
-    if invert:
-        is_singular = abs(adjugate(matrix[:rank])[1]) < sys.float_info.min
-    return nothing != 0, is_projective, is_singular
-
-
-def adjugate(matrix: Matrix) -> tuple[Matrix, Any]:
-    """The inverse of a 2×3 or 3×4 affine matrix times its determinant, and that determinant."""
-    if len(matrix) == 2:
-        (a, b, x), (c, d, y) = matrix
-        return [[d, -b, b * y - d * x], [-c, a, c * x - a * y]], a * d - b * c
-    others = (1, 2), (2, 0), (0, 1)
-    linear = [[matrix[p][r] * matrix[q][s] - matrix[p][s] * matrix[q][r] for p, q in others] for r, s in others]
-    rows = [[*row, -(row[0] * matrix[0][3] + row[1] * matrix[1][3] + row[2] * matrix[2][3])] for row in linear]
-    return rows, linear[0][0] * matrix[0][0] + linear[0][1] * matrix[1][0] + linear[0][2] * matrix[2][0]

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from warpfold.arrays.dask.boxes import Box, Grid, longest, subdivided
 from warpfold.arrays.dask.halos import stretches
+from warpfold.program.matrices import adjugate
 from warpfold.program.steps import Shape
 from warpfold.program.values import REACH, TAPS
-from warpfold.program.warp import Warp, adjugate
+from warpfold.program.warp import Warp
 
 Floats = NDArray[np.float64]
 MAX_CHUNKS = 6  # the most source that a chunk of the result should span; a turned cube spans up to 5 of its size
