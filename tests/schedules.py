@@ -65,6 +65,7 @@ AS_IF_LARGE = {
     "planes-share-taps": sample("fold", "float32", (2, 27, 49), (14, 14), (3, 3), stride=2, padding=1),
     "odd-planes-share-taps": sample("fold", "float16", (3, 32, 3 * 27), (7, 55), (4, 4), stride=2, padding=1),
     "fold-in-passes": sample("fold", "float16", (2, 50, 9 * 37), (9, 37), (5, 5), padding=2),
+    "frames-in-passes": sample("fold", "float32", (2, 83, 141), (5263,), (83,), stride=37),
     "strided-fold-in-passes": sample("fold", "float32", (1, 49, 12 * 21), (23, 41), (7, 7), stride=2, padding=3),
 }
 # Large enough to store past the usual caches, to call `memcpy`, or for a GPU's largest boxes.

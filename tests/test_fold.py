@@ -55,6 +55,8 @@ def test_common_windows(backend, rng, dtype, channels, size, kernel, options, ch
     [
         ("float32", (61, 300), (5, 5), {"padding": 2}),
         ("float16", (83, 131), (7, 7), {"stride": 2, "padding": 3, "reduce": "mean"}),
+        ("float32", (9600,), (400,), {"stride": 80}),
+        ("float16", (21_001,), (150,), {"stride": 37, "padding": 75}),
         ("complex64", (6, 9, 21), (3, 3, 3), {"dilation": 2, "padding": 2}),
     ],
 )

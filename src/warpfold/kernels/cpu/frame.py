@@ -108,6 +108,9 @@ class _Task:
 
     def variable(self, iteration: Value, outer: dict[int, Value]) -> Value:
         counter = self.template.counters[len(outer)]
+        if self.template.passes and counter.block and counter.step is None:
+            # LLVM would step each load's address apart, in far more registers than there are.
+            iteration = self.indexer.code.opaque(iteration)
         return loop_variable(self.indexer, counter, iteration, cells_back(self.indexer, self.buffers, counter, outer))
 
 

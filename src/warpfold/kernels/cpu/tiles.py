@@ -8,6 +8,7 @@ from itertools import takewhile
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import strided_sum
 from warpfold.kernels.cpu.lines import LINE, has_whole_lines, is_large, rows_compete
+from warpfold.kernels.cpu.passes import LONGEST_RUN, SHORTEST_RUN
 from warpfold.kernels.cpu.patterns import guards, knots
 from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.cpu.tables import MAX_CELLS, Table
@@ -57,7 +58,7 @@ def pixel_tiles(statement: Statement, width: int) -> Schedule | None:
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
     across, target = statement.vars[-1], statement.target
-    streams = is_streamed(statement, transposes=True)
+    streams = is_streamed(statement, transposes=True) and not statement.sums
     lanes, few_lanes, rows = _tile_sides(statement, read, along, width, streams=streams)
     cells = along.extent * across.extent
     sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
@@ -127,6 +128,12 @@ def phases(statement: Statement, period: int, most: int) -> Schedule:
     lane, phase = Var(floor_power(min(inner.extent // period, most))), Var(period)
     tiling.loops[phase] = Loop(phase)
     unrolled = tiling.unroll(phase, max(floor_power(min(period, most)), MAX_STEP))
-    tiling.tile(inner, period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase)))
+    side, within = period * lane.extent, term(lane, period) + tiling.replacements.get(phase, term(phase))
+    tiles = -(-inner.extent // side)
+    if unrolled is not phase and tiles >= 2 * SHORTEST_RUN and statement.sums and is_large(statement):
+        # Within a run of tiles the phases stay the same, so they are worked out once.
+        step = Var(-(-tiles // max(-(-tiles // LONGEST_RUN), 2)))
+        tiling.loops[step], within, side = Loop(step), within + term(step, side), side * step.extent
+    tiling.tile(inner, side, within)
     summed = strided_sum(tiling, tiling.phase(lane, unrolled), inner.extent)
     return blocked("tiles", tiling, summed._replace(period=period * (unrolled is phase)), period=period)
