@@ -24,7 +24,7 @@ from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cpu import frame, schedules
+from warpfold.kernels.cpu import frame, schedules, streaming
 from warpfold.launch import executable
 from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
@@ -60,6 +60,21 @@ def test_the_kernels_of_large_calls(backend, rng, name):
     x = AS_IF_LARGE[name].input(rng)
     with backends.all_large():
         assert_same(AS_IF_LARGE[name].run(backend, x), AS_IF_LARGE[name].expected(x))
+
+
+@pytest.mark.seeded(6)
+@pytest.mark.backends("numpy", "cpu-checked")
+def test_a_stage_of_many_rows(backend, rng):
+    dtype, channels = generate.pick(rng, [("u1", 1), ("u1", 3), ("u2", 1), ("f4", 1), ("c16", 1)])
+    shape = 2, 2048, generate.integer(rng, 256, 600) // np.dtype(dtype).itemsize, channels
+    x = generate.bits(rng, shape, dtype)[:, : generate.integer(rng, 1100, 2048)]
+    expected, start = x.transpose(0, 2, 1, 3), generate.integer(rng, 0, 2048 - x.shape[1])
+    whole = np.zeros((2, shape[2], 2048, channels), dtype)  # whose rows compete
+    out = whole[:, :, start : start + x.shape[1]]
+    with backends.no_caches(), backends.planning_with((streaming, "is_streamed", lambda *args, **options: False)):
+        assert_same(backend(wf.permute, x, (0, 2, 1, 3), out=out), expected)
+    out[...] = 0
+    assert not whole.view("u1").any()
 
 
 def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):
@@ -205,7 +220,7 @@ def test_aarch64_needs_no_helper_functions(monkeypatch):
             schedule = schedules.schedule(statement, target)
             template = abstract(schedule, program.buffers, target).template
             _, code = cache.machine_code(template, target, functools.partial(frame.generate, template, target, False))
-            assert undefined_symbols(code) <= {"memcpy", "memset"}
+            assert undefined_symbols(code) <= {"memcpy", "memset", "aligned_alloc", "free"}
             names.add(schedule.name)
     assert names >= {"rows", "tiles", "sample"}
     monkeypatch.setattr(targets, "host", lambda: target)

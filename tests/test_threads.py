@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import os
+import platform
 import threading
 
 import llvmlite.binding as llvm
@@ -186,3 +187,17 @@ def fork_during_a_call():
 )
 def test_a_forked_child_finishes(scenario, tmp_path):
     assert set(in_new_process(scenario, WARPFOLD_CACHE_DIR=str(tmp_path), WARPFOLD_NUM_THREADS="3")) == {"0"}
+
+
+def move_on_a_small_stack():
+    x, cols = np.arange(2048 * 3072, dtype="float32").reshape(3072, 2048), np.ones((4, 25, 200 * 200), "float32")
+    calls = [lambda: wf.permute(x), lambda: wf.fold(cols, (200, 200), 5, padding=2)]
+    expected = [call() for call in calls]  # LLVM has needs of its own
+    threading.stack_size(64 << 10)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        print(*[np.array_equal(pool.submit(call).result(), each) for call, each in zip(calls, expected)])
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="other systems refuse so small a stack")
+def test_kernels_keep_large_stages_off_the_stack():
+    assert in_new_process(move_on_a_small_stack) == ["True", "True"]

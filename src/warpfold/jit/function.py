@@ -29,6 +29,7 @@ class Function:
         self._entry.position_before(self._entry.branch(self.builder.block))
         self.arguments = [Value(self, argument) for argument in self.ir.args]
         self._scopes: list[dict[Hashable, Any]] = [{}, {}]  # what is already computed on the way to the current block
+        self._allocated: list[Value] = []
 
     @property
     def is_for_gpu(self) -> bool:
@@ -140,6 +141,12 @@ class Function:
 
         return self.at_entry(object(), emit)
 
+    def heap(self, size: int) -> Value:
+        """Like `stack`, for more than a thread's stack may hold. `size` is whole lines; `finish` frees it."""
+        line, length = self.constant(I64, 64), self.constant(I64, size)
+        self._allocated.append(self.at_entry(object(), lambda: self.call("aligned_alloc", POINTER, line, length)))
+        return self._allocated[-1]
+
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
         with self.builder.if_then(condition.ir), self._scope():
@@ -204,6 +211,8 @@ class Function:
 
     def finish(self, result: Value | None = None) -> Value:
         """Return from the function. Gives its address."""
+        for memory in self._allocated:
+            self.call("free", VOID, memory)
         if result is None:
             self.builder.ret_void()
         else:

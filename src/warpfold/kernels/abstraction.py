@@ -12,7 +12,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
-from warpfold.kernels.schedule import SHARED, TABLE, Loop, Phase, Schedule
+from warpfold.kernels.schedule import SHARED, TABLE, Inner, Loop, Phase, Schedule
 from warpfold.kernels.structure import in_every_lane, main_read, patch_pitch
 from warpfold.program import values
 from warpfold.program.index import ZERO, Guard, Nested, Var, border, constant, term
@@ -44,13 +44,14 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     )
     accesses = Accesses(parameters, used, schedule.loops, target)
 
-    inner_loops, treatment = schedule.inner or (0, None)
+    inner_loops, treatment, rows = schedule.inner or (0, None, None)
     is_located = treatment == "located"
     bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in schedule.phases])
-    counters = tuple([_counter(loop, schedule.phases[0], accesses) for loop in schedule.loops])
+    statement = schedule.phases[0].statement
+    counters = tuple([_counter(loop, statement, rows or statement.target, accesses) for loop in schedule.loops])
     prefetched = tuple(map(accesses.first, schedule.prefetched))
     horizon = parameters.number(schedule.horizon) if prefetched else None
-    stretch = _stretch(treatment, schedule.phases[0].statement, accesses)
+    stretch = _stretch(schedule.inner, statement, accesses)
     passes = counters[-1].iterations if schedule.phases[0].passes else None
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
@@ -75,11 +76,10 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     return Kernel(template, parameters.finished(64 if wide else 32), list(used), threads if target.is_gpu else tasks)
 
 
-def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
+def _counter(loop: Loop, statement: Statement, target: Read, accesses: Accesses) -> t.Counter:
     number, count, along = accesses.parameters.number, loop.count, None
     if loop.along is not None:
-        target = phase.statement.target
-        row = target if loop.along == target.buffer else main_read(phase.statement)
+        row = target if loop.along == target.buffer else main_read(statement)
         along = accesses.first(row), number(max(loop.aligned - 1, 0))
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
@@ -87,11 +87,11 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
 
 
-def _stretch(treatment: str | None, statement: Statement, accesses: Accesses) -> t.Stretch | None:
-    if treatment not in ("staged", "copied"):
+def _stretch(inner: Inner | None, statement: Statement, accesses: Accesses) -> t.Stretch | None:
+    if not inner or inner.treatment == "located":
         return None
-    source = accesses.by_lane(main_read(statement)) if treatment == "copied" else None
-    return t.Stretch(accesses.by_lane(statement.target), source)
+    source = accesses.by_lane(main_read(statement)) if inner.treatment == "copied" else None
+    return t.Stretch(accesses.by_lane(statement.target), source, inner.rows and accesses.by_lane(inner.rows))
 
 
 class _Body:

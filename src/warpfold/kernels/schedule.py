@@ -25,6 +25,10 @@ class Loop(NamedTuple):
     def count(self) -> int:  # type: ignore[override]
         return -(-self.var.hi // self.step) + 1 + bool(self.aligned)
 
+    def in_blocks(self, most: int) -> Loop:
+        """Shared evenly among tasks of up to `most` iterations."""
+        return self._replace(block=-(-self.count // -(-self.count // max(most, 1))))
+
 
 class Phase(NamedTuple):
     """A statement computed for all values of `lane` in one vector, once for each value of the `unrolled`."""
@@ -46,6 +50,7 @@ class Inner(NamedTuple):
 
     loops: int
     treatment: Literal["staged", "copied", "located"]
+    rows: Read | None = None  # the real target, if a stage holds pieces of many rows, which the phase stores closer
 
 
 class Schedule(NamedTuple):

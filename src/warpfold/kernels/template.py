@@ -201,6 +201,7 @@ class Stretch(NamedTuple):
 
     target: Access
     source: Access | None
+    rows: Access | None  # the real target, if `target` is a stage with a row for each cell of the last loop
 
 
 class Template(NamedTuple):

@@ -34,17 +34,19 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
     phase = phase._replace(skips_masks=is_large(statement))
     target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement, transposes)
-    is_aligned = _align(tiling, target, transposes)
-    if transposes:
-        _align(tiling, walk.read, transposes)
     prefetched = [*sources, phase.statement.target] * is_large(statement)
     if passes := in_passes(walk, phase):
         return Schedule(name, passes[0], [passes[1]], prefetched=prefetched)
+    is_aligned = _align(tiling, target, transposes)
+    if transposes:
+        _align(tiling, walk.read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     may_stream = (is_even or is_long) and (transposes or streaming.fills_lines(phase, period))
     streams = may_stream and streaming.is_streamed(statement, transposes=transposes)
+    if transposes and not streams and (rows := streaming.staged_in_rows(tiling, phase)):
+        return Schedule(name, rows[0], [rows[1]], prefetched=sources, inner=rows[2])
     # Even short rows that could stream are as fast or faster through a stage.
     if not (streams and is_long) and (staged := streaming.staged(walk, unaligned, transposes=transposes)):
         return Schedule(name, staged[0], [phase], prefetched=sources, inner=staged[1])

@@ -48,11 +48,5 @@ def _along_frames(loops: list[Loop], read: Read, tiles: int) -> list[Loop]:
     if along is None or along.count < SHORTEST_RUN or not (others := [loop for loop in loops if loop is not along]):
         return []
     *outer, across = others
-    along = _in_blocks(along, min(LONGEST_RUN, tiles))
-    return [*outer, _in_blocks(across, tiles // along.block), along]
-
-
-def _in_blocks(loop: Loop, most: int) -> Loop:
-    """Of about equal lengths."""
-    count = (loop := loop._replace(along=None, aligned=0)).count
-    return loop._replace(block=-(-count // -(-count // max(most, 1))))
+    along = along.in_blocks(min(LONGEST_RUN, tiles))
+    return [*outer, across.in_blocks(tiles // along.block), along]

@@ -10,13 +10,15 @@ from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
-from warpfold.program.index import Var
+from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
 LEAST_STREAMED = 4 << 20
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # a transposition takes the first that fits
+# Of a stage for many rows: the bytes along each side of the target, and in all. Rows are padded by a line.
+STAGED_ROWS, STAGED_ROW, ROWS_BYTES = 256, 1024, 144 << 10
 COPIED = Box(0, 65536)
 
 
@@ -55,6 +57,27 @@ def staged(walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> tuple[
         if inner := _contiguous_loops(walk.tiling, shares):
             return list(shares.values()), inner
     return None
+
+
+def staged_in_rows(tiling: Tiling, phase: Phase) -> tuple[list[Loop], Phase, Inner] | None:
+    """For a transposition whose target's rows compete: each task fills a padded stage, and streams it by rows."""
+    statement, (*outer, across) = phase.statement, tiling.loops.values()
+    target, size = statement.target, statement.target.format.size
+    terms, pitch = target.address.terms, target.address.terms.get(phase.lane, 0)
+    if pitch <= 0 or pitch % COMPETING or statement.sums or not overflows(statement, 0.45):
+        return None
+    along = next((loop for loop in outer if terms.get(loop.var) == pitch), None)
+    if not along or terms.get(across.var) != size or any(type(atom) is Nested for atom in terms):
+        return None
+    rows = max(STAGED_ROWS // size, along.step)
+    cells = min(STAGED_ROW, ROWS_BYTES // rows - LINE) // size
+    if along.count * along.step < rows or across.count * across.step < cells:
+        return None
+    loops = [loop for loop in outer if loop is not along]
+    loops += across._replace(block=cells // across.step), along.in_blocks(rows // along.step)
+    closer = {atom: cells * size + LINE if stride == pitch else stride for atom, stride in terms.items()}
+    stage = target._replace(address=Index(target.address.const, closer))
+    return loops, phase._replace(statement=statement._replace(target=stage)), Inner(2, "staged", target)
 
 
 def _contiguous_loops(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:

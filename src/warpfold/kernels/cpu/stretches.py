@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from warpfold.jit.value import I8, POINTER, Value, minimum, vector
 from warpfold.kernels.cpu.lines import LINE
-from warpfold.kernels.cpu.streaming import STAGE_BYTES
+from warpfold.kernels.cpu.streaming import ROWS_BYTES, STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
-from warpfold.kernels.template import Stretch
+from warpfold.kernels.template import Access, Stretch
 
 
 def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: Callable[[Value | None], None]) -> None:
@@ -16,6 +16,9 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
     extents = {**dict(body.unrolled), body.lane: body.lanes}
     first = Point({**first.values, **dict.fromkeys(extents, 0)})
     last = Point({**last.values, **{name: extent - 1 for name, extent in extents.items()}})
+    if stretch.rows:
+        _streamed_rows(stretch.rows, stretch.target, memory, first, last, compute)
+        return
     start, end = (memory.indexer.index(stretch.target.address, point) for point in (first, last))
     size = end - start + stretch.target.size
     target = memory.span(stretch.target, start, size)
@@ -32,17 +35,43 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
 
 
 def _streamed(target: Value, size: Value, fill: Callable[[Value], None]) -> None:
-    """Have a stage on the stack filled, and store its whole lines past the caches."""
+    """Have a stage on the stack filled, and flush it."""
     code, skew = target.code, target.code.address(target) & LINE - 1
     stage = code.offset(code.stack(STAGE_BYTES + LINE), skew)
     code.prefetch(target)
     code.prefetch(code.offset(target, size - 1))
     fill(stage)
-    head = minimum(-skew & LINE - 1, size)
+    _flush(target, stage, size)
+
+
+def _streamed_rows(
+    target: Access, staged: Access, memory: Memory, first: Point, last: Point, compute: Callable[[Value], None]
+) -> None:
+    """The same for a stage with a row for each cell of the last loop, whose tiles are the lanes."""
+    code, index, lane, along = (
+        memory.code,
+        memory.indexer.index,
+        memory.body.lane,
+        len(memory.indexer.template.counters) - 1,
+    )
+    start = index(staged.address, first)
+    size = index(staged.address, last.bind(along, first.values[along]).bind(lane, 0)) - start + staged.size
+    memory.check(index(staged.address, last) - start + staged.size <= ROWS_BYTES)
+    base = code.offset(code.heap(ROWS_BYTES), -start)
+    compute(base)
+    with code.loop(0, memory.indexer.number(memory.body.lanes) + last.values[along] - first.values[along]) as row:
+        here, there = (index(access.address, first.bind(lane, row)) for access in (staged, target))
+        _flush(memory.span(target, there, size), code.offset(base, here), size)
+
+
+def _flush(target: Value, stage: Value, size: Value) -> None:
+    """Store whole lines past the caches, and the ragged ends through them."""
+    code = target.code
+    head = minimum(-code.address(target) & LINE - 1, size)
     lines = (size - head) >> LINE.bit_length() - 1
     with code.when(lines > 0), code.loop(0, lines) as line:
         at = head + line * LINE
-        code.stream(code.offset(target, at), code.load(code.offset(stage, at), vector(I8, LINE), LINE))
+        code.stream(code.offset(target, at), code.load(code.offset(stage, at), vector(I8, LINE)))
     tail = head + lines * LINE
     _copy(target, stage, head)
     _copy(code.offset(target, tail), code.offset(stage, tail), size - tail)
