@@ -139,7 +139,7 @@ class Memory:
         if run.kind == "masked":
             kind, mask = vector(integer(access.size), run.items), self.mask(guards, point).splat(run.items)
             pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), 1)
-            self._prefetch_ahead(access.buffer, pointer, _bytes_in(kind))
+            self._prefetch_ahead(access.buffer, pointer, _bytes_in(kind), is_masked=True)
             return self.code.load_masked(pointer, kind, mask)
         if guards:
             offset, literal = where(self.indexer.holds(guards, point), start.total(), 0), 0
@@ -260,9 +260,10 @@ class Memory:
             return load(pointer, vector(I32, _bytes_in(kind) // 4), align).view(kind.element)
         return load(pointer, kind, align)
 
-    def _prefetch_ahead(self, buffer: int, pointer: Value, size: int) -> None:
+    def _prefetch_ahead(self, buffer: int, pointer: Value, size: int, *, is_masked: bool = False) -> None:
+        """A row may end in a line that no load begins in, so a wide or masked load asks for its last byte too."""
         if buffer in self.buffers.ahead:
-            may_end_row = size > 32 and buffer != self.body.target.buffer  # in a line that no load begins in
+            may_end_row = (is_masked or size > 32) and buffer != self.body.target.buffer
             for line in [*range(0, size, 64), *[size - 1] * may_end_row]:
                 self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 
