@@ -50,6 +50,7 @@ SCHEDULES = SAMPLES | {
     "warp-odd-pixels": warp("uint16", (1, 21, 35, 3), SHEAR, (24, 64), border="wrap", **LAST),
     "warp-five-channels": warp("uint8", (1, 21, 35, 5), SHEAR, (24, 64), **LAST),
     "warp-deep": warp("float32", (1, 9, 11, 37), NUDGE, (10, 12), **LAST),
+    "warp-whole-lines": warp("float32", (1, 9, 11, 80), NUDGE, (10, 12), **LAST),
     "warp-competing-planes": warp("float32", (1, 2, 7, 512), SHEAR, (6, 40)),
     "warp-doubles": warp("float64", (1, 1, 21, 35), SHEAR, (20, 30)),
 }

@@ -31,6 +31,7 @@ from warpfold.runtime import caches, cuda, numpy_blocks, pool
 
 EVERY = SCHEDULES | LARGE
 SOME = list(SCHEDULES)[:: 5 if SCALE == 1 else 1]  # Each costs a compile, so only the long mode varies them all.
+MOVES = [name for name in SCHEDULES if "warp" not in name]
 PTXAS = shutil.which("ptxas") or next((p for root in sys.path for p in Path(root).glob("nvidia/*/bin/ptxas")), None)
 
 
@@ -47,7 +48,7 @@ def test_64_bit_indices(backend, rng, name):
         test_each_schedule(backend, rng, name)
 
 
-@pytest.mark.parametrize("name", [name for name in SCHEDULES if "warp" not in name][:: 2 if SCALE == 1 else 1])
+@pytest.mark.parametrize("name", [*MOVES[:: 2 if SCALE == 1 else 1], "warp-whole-lines"])
 @pytest.mark.backends("cpu-checked")
 def test_stores_past_the_caches(backend, rng, name):
     with backends.no_caches():

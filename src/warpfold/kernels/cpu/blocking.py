@@ -20,8 +20,6 @@ from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-# Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
-PIECE = 16
 HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
@@ -60,7 +58,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     else:  # a source that stays cached leaves the target as the only stream
         box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
     loops = walk.in_tasks(tiling.loops, box)
-    streamed = 0 if not streams else LINE if transposes else PIECE
+    streamed = 0 if not streams else LINE if transposes else streaming.PIECE
     schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
     is_forward = walk.is_in_order and not transposes and min(walk.read.address.terms.values(), default=1) > 0
     return schedule._replace(horizon=_horizon(prefetched, phase)) if is_forward and not statement.sums else schedule

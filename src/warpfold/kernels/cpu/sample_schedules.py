@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.streaming import PIECE, is_streamed
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
@@ -142,7 +143,9 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
         phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
     inside: Sides = {channel: count} if channel in tiling.loops else {}
     sides = {y: LOCATED_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}
-    return _located(tiling, phase, sides, 1 + len(inside))
+    has_lines = is_alike and count * item % LINE == 0  # such deep pixels wait for memory, not for arithmetic
+    streams = has_lines and is_streamed(statement._replace(value=source), transposes=False)
+    return _located(tiling, phase, sides, 1 + len(inside))._replace(streamed_bytes=PIECE * streams)
 
 
 def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:

@@ -15,6 +15,8 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
 LEAST_STREAMED = 4 << 20
+# Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
+PIECE = 16
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # a transposition takes the first that fits
 # Of a stage for many rows: the bytes along each side of the target, and in all. Rows are padded by a line.
