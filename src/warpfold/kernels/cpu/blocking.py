@@ -32,9 +32,9 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
     phase = phase._replace(skips_masks=is_large(statement))
     target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement, transposes)
-    prefetched = [*sources, phase.statement.target] * is_large(statement)
-    if passes := in_passes(walk, phase):
-        return Schedule(name, passes[0], [passes[1]], prefetched=prefetched)
+    plain = Schedule(name, [], [phase], prefetched=[*sources, phase.statement.target] * is_large(statement))
+    if passes := in_passes(plain, walk):
+        return passes
     is_aligned = _align(tiling, target, transposes)
     if transposes:
         _align(tiling, walk.read, transposes)
@@ -43,11 +43,12 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     may_stream = (is_even or is_long) and (transposes or streaming.fills_lines(phase, period))
     streams = may_stream and streaming.is_streamed(statement, transposes=transposes)
-    if transposes and not streams and (rows := streaming.staged_in_rows(tiling, phase)):
-        return Schedule(name, rows[0], [rows[1]], prefetched=sources, inner=rows[2])
+    staging = plain._replace(prefetched=sources)
+    if transposes and not streams and (staged := streaming.staged_in_rows(staging, tiling)):
+        return staged
     # Even short rows that could stream are as fast or faster through a stage.
-    if not (streams and is_long) and (staged := streaming.staged(walk, unaligned, transposes=transposes)):
-        return Schedule(name, staged[0], [phase], prefetched=sources, inner=staged[1])
+    if not (streams and is_long) and (staged := streaming.staged(staging, walk, unaligned, transposes=transposes)):
+        return staged
     if not streams and streaming.is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, streaming.COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
@@ -57,11 +58,11 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         box = STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
     else:  # a source that stays cached leaves the target as the only stream
         box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
-    loops = walk.in_tasks(tiling.loops, box)
     streamed = 0 if not streams else LINE if transposes else streaming.PIECE
-    schedule = Schedule(name, list(loops.values()), [phase], prefetched=prefetched, streamed_bytes=streamed)
-    is_forward = walk.is_in_order and not transposes and min(walk.read.address.terms.values(), default=1) > 0
-    return schedule._replace(horizon=_horizon(prefetched, phase)) if is_forward and not statement.sums else schedule
+    schedule = plain._replace(loops=list(walk.in_tasks(tiling.loops, box).values()), streamed_bytes=streamed)
+    is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
+    has_horizon = is_forward and not transposes and not statement.sums
+    return schedule._replace(horizon=_horizon(plain.prefetched, phase)) if has_horizon else schedule
 
 
 def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows
-from warpfold.kernels.schedule import Inner, Loop, Phase, Tiling
+from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
@@ -49,22 +49,22 @@ def fills_lines(phase: Phase, period: int) -> bool:
     return phase.lane.extent * size == LINE and not has_many_open_lines
 
 
-def staged(walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> tuple[list[Loop], Inner] | None:
-    """The loops of tasks that each fill a stage, if the statement is far too large for the caches."""
+def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
+    """The schedule with tasks that each fill a stage, if the statement is far too large for the caches."""
     statement = walk.tiling.statement
     if statement.target.span < LEAST_STREAMED or not overflows(statement, 3 if targets.host().streams_slowly else 1.5):
         return None
     for box in STAGED if transposes else STAGED[:1]:
         shares = walk.in_tasks(loops, box)
         if inner := _contiguous_loops(walk.tiling, shares):
-            return list(shares.values()), inner
+            return schedule._replace(loops=list(shares.values()), inner=inner)
     return None
 
 
-def staged_in_rows(tiling: Tiling, phase: Phase) -> tuple[list[Loop], Phase, Inner] | None:
+def staged_in_rows(schedule: Schedule, tiling: Tiling) -> Schedule | None:
     """For a transposition whose target's rows compete: each task fills a padded stage, and streams it by rows."""
-    statement, (*outer, across) = phase.statement, tiling.loops.values()
-    target, size = statement.target, statement.target.format.size
+    (phase,), (*outer, across) = schedule.phases, tiling.loops.values()
+    statement, target, size = phase.statement, phase.statement.target, phase.statement.target.format.size
     terms, pitch = target.address.terms, target.address.terms.get(phase.lane, 0)
     if pitch <= 0 or pitch % COMPETING or statement.sums or not overflows(statement, 0.45):
         return None
@@ -78,8 +78,10 @@ def staged_in_rows(tiling: Tiling, phase: Phase) -> tuple[list[Loop], Phase, Inn
     loops = [loop for loop in outer if loop is not along]
     loops += across._replace(block=cells // across.step), along.in_blocks(rows // along.step)
     closer = {atom: cells * size + LINE if stride == pitch else stride for atom, stride in terms.items()}
-    stage = target._replace(address=Index(target.address.const, closer))
-    return loops, phase._replace(statement=statement._replace(target=stage)), Inner(2, "staged", target)
+    into_stage = statement._replace(target=target._replace(address=Index(target.address.const, closer)))
+    return schedule._replace(
+        loops=loops, phases=[phase._replace(statement=into_stage)], inner=Inner(2, "staged", target)
+    )
 
 
 def _contiguous_loops(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:
