@@ -17,6 +17,7 @@ from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
 from warpfold.kernels.cpu import lines, passes, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
+from warpfold.launch import executable
 from warpfold.runtime import caches
 
 HOST = ("numpy", "cpu-checked", "cuda-on-host")
@@ -79,6 +80,19 @@ def no_caches(wanted=True):
 def all_large():
     """Gives small arrays the CPU's kernels that only a large call repays."""
     return planning_with((lines, "LARGE", 0), (passes, "APART", 0))
+
+
+@contextlib.contextmanager
+def schedules_chosen():
+    """Gives a list of the schedules that are planned meanwhile, so that a test can see that it reached one."""
+    chosen, choose = [], executable.schedules
+
+    def recorded(program, **options):
+        chosen.extend(schedules := choose(program, **options))
+        return schedules
+
+    with planning_with((executable, "schedules", recorded)):
+        yield chosen
 
 
 def address(array):

@@ -65,8 +65,9 @@ def test_a_sum_in_passes_has_the_same_bits(rng, dtype, size, kernel, options):
     cols = rng.standard_normal(shape).astype(dtype)
     with backends.planning_with((passes, "MANY_STREAMS", math.inf)):
         expected = wf.fold(cols, size, kernel, **options)
-    with backends.all_large():
+    with backends.all_large(), backends.schedules_chosen() as chosen:
         assert_same(wf.fold(cols, size, kernel, **options), expected)
+    assert any(schedule.phases[0].passes for schedule in chosen)
 
 
 @pytest.mark.parametrize("border", reference.BORDERS)

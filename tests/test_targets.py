@@ -66,14 +66,16 @@ def test_the_kernels_of_large_calls(backend, rng, name):
 @pytest.mark.seeded(6)
 @pytest.mark.backends("numpy", "cpu-checked")
 def test_a_stage_of_many_rows(backend, rng):
-    dtype, channels = generate.pick(rng, [("u1", 1), ("u1", 3), ("u2", 1), ("f4", 1), ("c16", 1)])
+    dtype, channels = generate.pick(rng, [("u1", 1), ("u1", 3), ("u2", 1), ("u2", 2), ("f4", 1)])
     shape = 2, 2048, generate.integer(rng, 256, 600) // np.dtype(dtype).itemsize, channels
     x = generate.bits(rng, shape, dtype)[:, : generate.integer(rng, 1100, 2048)]
     expected, start = x.transpose(0, 2, 1, 3), generate.integer(rng, 0, 2048 - x.shape[1])
     whole = np.zeros((2, shape[2], 2048, channels), dtype)  # whose rows compete
     out = whole[:, :, start : start + x.shape[1]]
-    with backends.no_caches(), backends.planning_with((streaming, "is_streamed", lambda *args, **options: False)):
+    unstreamed = backends.planning_with((streaming, "is_streamed", lambda *args, **options: False))
+    with backends.no_caches(), unstreamed, backends.schedules_chosen() as chosen:
         assert_same(backend(wf.permute, x, (0, 2, 1, 3), out=out), expected)
+    assert chosen[0].inner.stage
     out[...] = 0
     assert not whole.view("u1").any()
 

@@ -142,7 +142,10 @@ class Function:
         return self.at_entry(object(), emit)
 
     def heap(self, size: int) -> Value:
-        """Like `stack`, for more than a thread's stack may hold. `size` is whole lines; `finish` frees it."""
+        """Like `stack`, for more than a thread's stack may hold. `size` is whole lines; `finish` frees it.
+
+        A kernel has no way to fail, so like LLVM itself it does not survive a heap that is exhausted.
+        """
         line, length = self.constant(I64, 64), self.constant(I64, size)
         self._allocated.append(self.at_entry(object(), lambda: self.call("aligned_alloc", POINTER, line, length)))
         return self._allocated[-1]

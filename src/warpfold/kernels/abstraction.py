@@ -44,15 +44,15 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     )
     accesses = Accesses(parameters, used, schedule.loops, target)
 
-    inner_loops, treatment, rows = schedule.inner or (0, None, None)
-    is_located = treatment == "located"
-    bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in schedule.phases])
-    statement = schedule.phases[0].statement
-    counters = tuple([_counter(loop, statement, rows or statement.target, accesses) for loop in schedule.loops])
+    inner_loops, treatment, stage = schedule.inner or (0, None, None)
+    is_located, first = treatment == "located", schedule.phases[0]
+    phases = [first._replace(statement=first.statement._replace(target=stage))] if stage else schedule.phases
+    bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in phases])
+    counters = tuple([_counter(loop, first, accesses) for loop in schedule.loops])
     prefetched = tuple(map(accesses.first, schedule.prefetched))
     horizon = parameters.number(schedule.horizon) if prefetched else None
-    stretch = _stretch(schedule.inner, statement, accesses)
-    passes = counters[-1].iterations if schedule.phases[0].passes else None
+    stretch = _stretch(schedule.inner, first.statement, accesses)
+    passes = counters[-1].iterations if first.passes else None
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
     span = max(buffer.span for buffer in used.values()) * (1 if target.is_gpu else 2)  # a CPU sums an address in parts
@@ -76,10 +76,11 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     return Kernel(template, parameters.finished(64 if wide else 32), list(used), threads if target.is_gpu else tasks)
 
 
-def _counter(loop: Loop, statement: Statement, target: Read, accesses: Accesses) -> t.Counter:
+def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     number, count, along = accesses.parameters.number, loop.count, None
     if loop.along is not None:
-        row = target if loop.along == target.buffer else main_read(statement)
+        target = phase.statement.target
+        row = target if loop.along == target.buffer else main_read(phase.statement)
         along = accesses.first(row), number(max(loop.aligned - 1, 0))
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
@@ -91,7 +92,7 @@ def _stretch(inner: Inner | None, statement: Statement, accesses: Accesses) -> t
     if not inner or inner.treatment == "located":
         return None
     source = accesses.by_lane(main_read(statement)) if inner.treatment == "copied" else None
-    return t.Stretch(accesses.by_lane(statement.target), source, inner.rows and accesses.by_lane(inner.rows))
+    return t.Stretch(accesses.by_lane(statement.target), source, inner.stage and accesses.by_lane(inner.stage))
 
 
 class _Body:

@@ -50,7 +50,7 @@ class Inner(NamedTuple):
 
     loops: int
     treatment: Literal["staged", "copied", "located"]
-    rows: Read | None = None  # the real target, if a stage holds pieces of many rows, which the phase stores closer
+    stage: Read | None = None  # where the phase stores instead, if that holds pieces of many rows, closer together
 
 
 class Schedule(NamedTuple):

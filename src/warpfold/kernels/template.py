@@ -201,7 +201,7 @@ class Stretch(NamedTuple):
 
     target: Access
     source: Access | None
-    rows: Access | None  # the real target, if `target` is a stage with a row for each cell of the last loop
+    stage: Access | None  # if there is one such stretch for each cell of the last loop: where they are staged
 
 
 class Template(NamedTuple):

@@ -14,10 +14,11 @@ from warpfold.kernels.schedule import Loop, Phase, Schedule
 from warpfold.kernels.structure import main_read
 from warpfold.kernels.template import RUNNING_BYTES
 from warpfold.program import values
-from warpfold.program.index import Var
-from warpfold.program.values import Read, Sum
+from warpfold.program.index import Guard, Var, term
+from warpfold.program.values import Apply, Literal, Read, Sum, Value, where
 
 MANY_STREAMS, APART = 16, 2048  # taps that are fewer bytes apart are as good as one stream
+LEAST_TERMS = 4  # in each cell, on average, to repay the trips to the running sums
 PASS = Box(1024, 8192, 8192)
 SHORTEST_RUN, LONGEST_RUN = 4, 32  # in tiles, of a pass along frames
 
@@ -25,26 +26,42 @@ SHORTEST_RUN, LONGEST_RUN = 4, 32  # in tiles, of a pass along frames
 def in_passes(schedule: Schedule, walk: Walk) -> Schedule | None:
     """The schedule with loops, of which the last counts the passes, if it would read many streams at once."""
     (phase,) = schedule.phases
-    sums = [part for part in values.walk(phase.statement.value) if type(part) is Sum]
-    if not (sums and is_large(walk.tiling.statement) and _streams(phase, sums) >= MANY_STREAMS):
+    _, target, value = phase.statement
+    if not (is_large(walk.tiling.statement) and (every := _sums_in(value))):
         return None
-    outer, read, target = sums[0], main_read(phase.statement), phase.statement.target
+    outer, read = every[0], main_read(phase.statement)
+    sums = _sums_in(outer)
+    if outer.limit or every.count(outer) > 1 or _streams(phase, read, sums) < MANY_STREAMS:
+        return None
     most = RUNNING_BYTES // outer.format.size // math.prod([var.extent for var in (phase.lane, *phase.unrolled)])
     if len(sums) == 1:
         loops = _along_frames([*walk.tiling.loops.values()], read, most) if _woven(phase) else []
-    else:  # a pass must add enough to repay its trip to the running sums
-        loops = [*walk.in_tasks(walk.tiling.loops, PASS).values()] if read.span >= 4 * target.span else []
+    else:
+        loops = [*walk.in_tasks(walk.tiling.loops, PASS).values()] if read.span >= LEAST_TERMS * target.span else []
     if not loops or math.prod([loop.block or 1 for loop in loops]) > most:
         return None
-    return schedule._replace(loops=[*loops, Loop(outer.tap)], phases=[phase._replace(passes=outer.tap)])
+    phase = phase._replace(statement=phase.statement._replace(value=_others_last(value, outer)), passes=outer.tap)
+    return schedule._replace(loops=[*loops, Loop(outer.tap)], phases=[phase])
 
 
-def _streams(phase: Phase, sums: Sequence[Sum]) -> int:
-    """How many a tile reads; 0 unless the sums are one nest of whole loops, and all their taps lie apart."""
-    terms, taps = main_read(phase.statement).address.terms, [each.tap for each in sums]
-    is_nest = not sums[0].limit and all(inner in values.walk(sums[0]) for inner in sums)
-    are_apart = all(abs(terms.get(tap, 0)) >= APART for tap in taps)
-    return math.prod([var.extent for var in (*taps, *_woven(phase))]) if is_nest and are_apart else 0
+def _others_last(value: Value, outer: Sum) -> Value:
+    """`value`, with any other sum, such as a mean's count, taken only in the last pass."""
+    if type(value) is Apply:
+        return value._replace(operands=tuple([_others_last(operand, outer) for operand in value.operands]))
+    if not (sums := _sums_in(value)) or outer in sums:
+        return value
+    return where([Guard(term(outer.tap) - outer.tap.hi, 1)], value, Literal(0, value.format))
+
+
+def _sums_in(value: Value) -> list[Sum]:
+    return [part for part in values.walk(value) if type(part) is Sum]
+
+
+def _streams(phase: Phase, read: Read, sums: Sequence[Sum]) -> int:
+    """How many a tile reads; 0 unless all the taps lie apart."""
+    taps = [each.tap for each in sums]
+    are_apart = all(abs(read.address.terms.get(tap, 0)) >= APART for tap in taps)
+    return math.prod([var.extent for var in (*taps, *_woven(phase))]) if are_apart else 0
 
 
 def _woven(phase: Phase) -> list[Var]:

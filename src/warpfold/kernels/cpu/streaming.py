@@ -19,8 +19,8 @@ LEAST_STREAMED = 4 << 20
 PIECE = 16
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # a transposition takes the first that fits
-# Of a stage for many rows: the bytes along each side of the target, and in all. Rows are padded by a line.
-STAGED_ROWS, STAGED_ROW, ROWS_BYTES = 256, 1024, 144 << 10
+MANY_ROWS = Box(256, 1024)  # in a stage for many rows, with the source's side counted in the target's items
+ROWS_STAGE_BYTES = 144 << 10
 COPIED = Box(0, 65536)
 
 
@@ -66,22 +66,21 @@ def staged_in_rows(schedule: Schedule, tiling: Tiling) -> Schedule | None:
     (phase,), (*outer, across) = schedule.phases, tiling.loops.values()
     statement, target, size = phase.statement, phase.statement.target, phase.statement.target.format.size
     terms, pitch = target.address.terms, target.address.terms.get(phase.lane, 0)
-    if pitch <= 0 or pitch % COMPETING or statement.sums or not overflows(statement, 0.45):
+    is_worthwhile = target.span >= LEAST_STREAMED and overflows(statement, 0.45) and not statement.sums
+    if pitch <= 0 or pitch % COMPETING or not is_worthwhile:
         return None
     along = next((loop for loop in outer if terms.get(loop.var) == pitch), None)
     if not along or terms.get(across.var) != size or any(type(atom) is Nested for atom in terms):
         return None
-    rows = max(STAGED_ROWS // size, along.step)
-    cells = min(STAGED_ROW, ROWS_BYTES // rows - LINE) // size
+    rows = max(MANY_ROWS.source // size, along.step)
+    cells = min(MANY_ROWS.target, ROWS_STAGE_BYTES // rows - LINE) // size
     if along.count * along.step < rows or across.count * across.step < cells:
         return None
     loops = [loop for loop in outer if loop is not along]
     loops += across._replace(block=cells // across.step), along.in_blocks(rows // along.step)
     closer = {atom: cells * size + LINE if stride == pitch else stride for atom, stride in terms.items()}
-    into_stage = statement._replace(target=target._replace(address=Index(target.address.const, closer)))
-    return schedule._replace(
-        loops=loops, phases=[phase._replace(statement=into_stage)], inner=Inner(2, "staged", target)
-    )
+    stage = target._replace(address=Index(target.address.const, closer))
+    return schedule._replace(loops=loops, inner=Inner(2, "staged", stage))
 
 
 def _contiguous_loops(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from warpfold.jit.value import I8, POINTER, Value, minimum, vector
 from warpfold.kernels.cpu.lines import LINE
-from warpfold.kernels.cpu.streaming import ROWS_BYTES, STAGE_BYTES
+from warpfold.kernels.cpu.streaming import ROWS_STAGE_BYTES, STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.template import Access, Stretch
@@ -16,8 +16,8 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
     extents = {**dict(body.unrolled), body.lane: body.lanes}
     first = Point({**first.values, **dict.fromkeys(extents, 0)})
     last = Point({**last.values, **{name: extent - 1 for name, extent in extents.items()}})
-    if stretch.rows:
-        _streamed_rows(stretch.rows, stretch.target, memory, first, last, compute)
+    if stretch.stage:
+        _streamed_rows(stretch.target, stretch.stage, memory, first, last, compute)
         return
     start, end = (memory.indexer.index(stretch.target.address, point) for point in (first, last))
     size = end - start + stretch.target.size
@@ -45,22 +45,18 @@ def _streamed(target: Value, size: Value, fill: Callable[[Value], None]) -> None
 
 
 def _streamed_rows(
-    target: Access, staged: Access, memory: Memory, first: Point, last: Point, compute: Callable[[Value], None]
+    target: Access, stage: Access, memory: Memory, first: Point, last: Point, compute: Callable[[Value], None]
 ) -> None:
-    """The same for a stage with a row for each cell of the last loop, whose tiles are the lanes."""
-    code, index, lane, along = (
-        memory.code,
-        memory.indexer.index,
-        memory.body.lane,
-        len(memory.indexer.template.counters) - 1,
-    )
-    start = index(staged.address, first)
-    size = index(staged.address, last.bind(along, first.values[along]).bind(lane, 0)) - start + staged.size
-    memory.check(index(staged.address, last) - start + staged.size <= ROWS_BYTES)
-    base = code.offset(code.heap(ROWS_BYTES), -start)
+    """Have a stage of many rows filled, and flush each. The last loop and the lanes both step from row to row."""
+    code, indexer, body = memory.code, memory.indexer, memory.body
+    along = len(indexer.template.counters) - 1
+    first_row_end = last.bind(along, first.values[along]).bind(body.lane, 0)
+    start, row_end, end = (indexer.index(stage.address, point) for point in (first, first_row_end, last))
+    memory.check(end - start + stage.size <= ROWS_STAGE_BYTES)
+    base, size = code.offset(code.heap(ROWS_STAGE_BYTES), -start), row_end - start + stage.size
     compute(base)
-    with code.loop(0, memory.indexer.number(memory.body.lanes) + last.values[along] - first.values[along]) as row:
-        here, there = (index(access.address, first.bind(lane, row)) for access in (staged, target))
+    with code.loop(0, indexer.number(body.lanes) + last.values[along] - first.values[along]) as row:
+        here, there = (indexer.index(access.address, first.bind(body.lane, row)) for access in (stage, target))
         _flush(memory.span(target, there, size), code.offset(base, here), size)
 
 
