@@ -52,7 +52,7 @@ def fills_lines(phase: Phase, period: int) -> bool:
 def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
     """The schedule with tasks that each fill a stage, if the statement is far too large for the caches."""
     statement = walk.tiling.statement
-    waits = targets.host().streams_slowly and walk.read.span < statement.target.span  # the cache keeps more of the target
+    waits = targets.host().streams_slowly and walk.read.span < statement.target.span  # more of it stays cached
     if statement.target.span < LEAST_STREAMED or not overflows(statement, 3 if waits else 1.5):
         return None
     for box in STAGED if transposes else STAGED[:1]:
