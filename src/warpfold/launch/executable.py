@@ -36,12 +36,12 @@ def schedules(program: Program, *, for_gpu: bool) -> list[Schedule]:
 def on_host(program: Program, checked: str | None = None) -> Executable:
     """`checked` names the target, "cpu" or "cuda", whose schedules are to run in the checked mode."""
     buffers, chosen = program.buffers, schedules(program, for_gpu=checked == "cuda")
-    launches = [
-        host.checked_launch(schedule, buffers, gpu=checked == "cuda")
-        if checked
-        else host.launch(statement, schedule, buffers)
-        for statement, schedule in zip(program.statements, chosen)
-    ]
+    if checked:
+        from warpfold.launch.checked import checked_launch
+
+        launches = [checked_launch(schedule, buffers, gpu=checked == "cuda") for schedule in chosen]
+    else:
+        launches = [host.launch(*pair, buffers) for pair in zip(program.statements, chosen)]
     own = [
         (program.constants.get(k), numpy_blocks.allocator((buffers[k].span,), np.dtype(np.uint8))) for k in program.own
     ]

@@ -9,10 +9,12 @@ from typing import Any
 
 from warpfold.jit import targets
 from warpfold.jit.cache import machine_code
+from warpfold.jit.targets import Target
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cuda import frame
+from warpfold.kernels.cuda.hardware import THREADS
 from warpfold.kernels.schedule import Schedule
 from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.template import Template
 from warpfold.program.lowering import Buffer
 from warpfold.runtime.cuda import Device
 
@@ -38,7 +40,7 @@ def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int
     lengths = tuple([_slots(buffers[number]) if number in inline else 0 for number in kernel.buffers])
     key = device, kernel.template, lengths
     if (function := _functions.get(key)) is None:
-        code = machine_code(key[1:], target, partial(frame.generate, kernel.template, target, lengths))
+        code = machine_code(key[1:], target, partial(_generate, kernel.template, target, lengths))
         function = _functions.setdefault(key, device.load(*code))
 
     # The first word is the driver's list of arguments: a pointer to the only one, which follows.
@@ -52,7 +54,7 @@ def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int
         else:
             pointers.append((slot, number))
     blank = array.array("Q", [word & (1 << 64) - 1 for word in words])
-    blocks = kernel.tasks if schedule.thread else -(-kernel.tasks // frame.THREADS)
+    blocks = kernel.tasks if schedule.thread else -(-kernel.tasks // THREADS)
 
     def run(stream: int, arguments: Sequence[Any]) -> None:
         block = blank[:]  # a copy, since other threads may be launching the same plan
@@ -62,9 +64,15 @@ def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int
             block[slot] = arguments[number]
         for place, number in contents:
             memoryview(block).cast("B")[place] = arguments[number]
-        device.launch(function, blocks, frame.THREADS, stream, address)
+        device.launch(function, blocks, THREADS, stream, address)
 
     return run
+
+
+def _generate(template: Template, target: Target, inline: tuple[int, ...], module: Any, name: str) -> None:
+    from warpfold.kernels.cuda import frame  # as late as the host's
+
+    frame.generate(template, target, inline, module, name)
 
 
 def _slots(buffer: Buffer) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, dataclass_transform
 
 from numpy.typing import NDArray
 
@@ -22,8 +22,15 @@ Coordinates = Sequence[Index]
 Pull = Callable[["Step", Coordinates], Value]
 
 
-@dataclass(eq=False)
-class Step:
+@dataclass_transform(eq_default=False)
+class _Fields:
+    """Each subclass is a dataclass. It has no `repr`, which would print a shared operand once for each use."""
+
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False, repr=False)(cls)
+
+
+class Step(_Fields):
     """An array that is defined by its operands. Steps compare by identity and are never changed once built."""
 
     shape: Shape
@@ -46,19 +53,16 @@ class Step:
         return None
 
 
-@dataclass(eq=False)
 class Input(Step):
     """An array argument of the call."""
 
 
-@dataclass(eq=False)
 class Constant(Step):
     """Numbers that are part of the recipe. A single one stands for an array of any shape."""
 
     items: NDArray[Any]
 
 
-@dataclass(eq=False)
 class Positions(Step):
     """Each cell's own coordinate on one axis."""
 
@@ -68,7 +72,6 @@ class Positions(Step):
         return Position(at[self.axis])
 
 
-@dataclass(eq=False)
 class Permute(Step):
     axes: tuple[int, ...]
 
@@ -82,7 +85,6 @@ class Permute(Step):
         return [at[axis] for axis in self.axes]
 
 
-@dataclass(eq=False)
 class Reshape(Step):
     def source(self, at: Coordinates) -> Coordinates:
         return _regroup(at, self.shape, self.operands[0].shape)
@@ -91,7 +93,6 @@ class Reshape(Step):
         return _regroup(at, self.operands[0].shape, self.shape)
 
 
-@dataclass(eq=False)
 class Broadcast(Step):
     repeats = True
 
@@ -100,7 +101,6 @@ class Broadcast(Step):
         return [ZERO if size == 1 else coordinate for coordinate, size in zip(at[len(at) - len(shape) :], shape)]
 
 
-@dataclass(eq=False)
 class Slice(Step):
     """Cell i is the operand's start + i · step. A start on a `movable` axis has no say in which kernel runs."""
 
@@ -118,7 +118,6 @@ class Slice(Step):
         return [i if step > 0 else i * -1 + (size - 1) for i, step, size in zip(at, self.steps, self.shape)]
 
 
-@dataclass(eq=False)
 class Roll(Step):
     shifts: tuple[int | None, ...]  # None on an axis that is not rolled
 
@@ -135,7 +134,6 @@ class Roll(Step):
         ]
 
 
-@dataclass(eq=False)
 class Pad(Step):
     """Operands: the array, and the fill in the shape of the result."""
 
@@ -148,7 +146,6 @@ class Pad(Step):
         return bordered(array, at, positions, self.border, pull(fill, at), pull)
 
 
-@dataclass(eq=False)
 class Windows(Step):
     """(..., *spatial) to (..., *taps, *positions): every patch of the last axes."""
 
@@ -162,7 +159,6 @@ class Windows(Step):
         return [*at[: -2 * rank], *[ix.combine(((tap, d), (position, s))) for tap, d, position, s in pairs]]
 
 
-@dataclass(eq=False)
 class Elementwise(Step):
     """An operation on operands of the result's shape; `kernels.numbers` gives the names their meaning."""
 

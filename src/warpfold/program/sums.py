@@ -1,7 +1,6 @@
 """The adjoints of the steps that move values, as gathers: each cell sums the cells that would have read it."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 from warpfold.program import index as ix
@@ -14,7 +13,6 @@ _BRANCHES = 32
 Counter = tuple[Var, Index | None]  # a sum's variable, and its limit if it has one
 
 
-@dataclass(eq=False)
 class OverlapAdd(Step):
     """(..., *taps, *positions) to (..., *spatial): every patch added where it came from."""
 
@@ -51,7 +49,6 @@ def _solutions(cell: Index, a: int, b: int, limit: int) -> tuple[Var, Index, Ind
     return counter, first + ix.term(counter, spacing), j
 
 
-@dataclass(eq=False)
 class Unpad(Step):
     """Each cell plus the cells of the halo that a `Pad` with this border would have copied from it."""
 
@@ -81,7 +78,6 @@ class Unpad(Step):
         return counter, None, start + within, Guard(within, length)
 
 
-@dataclass(eq=False)
 class Unslice(Step):
     """Zeros, with the operand where a `Slice` with these fields would have taken it from."""
 
@@ -100,7 +96,6 @@ class Unslice(Step):
         return _sum([], guards, pull(taken, coordinates), self)
 
 
-@dataclass(eq=False)
 class Total(Step):
     """The sum along one axis, in order."""
 
@@ -112,7 +107,6 @@ class Total(Step):
         return _sum([(counter, None)], [], pull(self.operands[0], [*at[:place], ix.term(counter), *at[place:]]), self)
 
 
-@dataclass(eq=False)
 class LongTotal(Total):
     """The same sum of an axis of any length, as a tree of short ones, which can run in parallel and round less."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
 from functools import partialmethod
 from typing import Any
 
@@ -18,7 +17,6 @@ from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleA
 MAX_SIDE = REACH // 2
 
 
-@dataclass(eq=False)
 class Resampling(Step):
     """What a warp and its adjoints share. The second operand is float64 matrices, (..., d, d + 1)."""
 
@@ -69,7 +67,6 @@ def _first_tap(axis: SampleAxis, mode: str) -> Index:
     return border(first + lead, borders.period(axis.size, mode), "wrap") - lead
 
 
-@dataclass(eq=False)
 class Warp(Resampling):
     """Operands: images (..., C, *spatial), the matrices, and the fill in the result's shape."""
 
@@ -81,7 +78,6 @@ class Warp(Resampling):
         return self.sample(self.operands[0], pull(self.operands[2], at), moved, pull)
 
 
-@dataclass(eq=False)
 class Inverse(Step):
     """The inverses of affine matrices; zeros for one that has none. Only a warp's derivatives need them as an array."""
 
@@ -112,7 +108,6 @@ class _Number:
     __mul__, __neg__ = partialmethod(_apply, "multiply"), partialmethod(_apply, "negate")
 
 
-@dataclass(eq=False)
 class Matrices(Step):
     """The first d rows of the matrices that the caller gave. If they are in host memory, each call checks them."""
 

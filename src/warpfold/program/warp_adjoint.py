@@ -11,7 +11,6 @@ far samples back into the image.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from warpfold.program import build
 from warpfold.program.dtypes import FLOAT64, format_of, real_part
@@ -23,7 +22,6 @@ _HEADROOM = 1024.0  # more than the weights of one sample's taps, or their deriv
 _MAX_FAN_IN = 16  # samples for each cell, beyond which a gather has too few threads for its work
 
 
-@dataclass(eq=False)
 class Scatter(Resampling):
     """Operands: samples, matrices, then for each plane up to two numbers whose last place is a grid.
 
@@ -31,7 +29,6 @@ class Scatter(Resampling):
     """
 
 
-@dataclass(eq=False)
 class Gather(Resampling):
     """Operands: samples and matrices."""
 
@@ -41,7 +38,6 @@ class Gather(Resampling):
         return self.sample(self.operands[0], Literal(0, format_of(self.dtype)), at, pull)._replace(is_adjoint=True)
 
 
-@dataclass(eq=False)
 class WarpAdjoint(Resampling):
     """Operands: samples (..., C, *size) and the matrices of the warp that took them."""
 

@@ -10,13 +10,12 @@ from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
 from warpfold.jit.value import BOOL, I8, I32, I64, Value, where
 from warpfold.kernels.cpu import frame as host_frame
+from warpfold.kernels.cuda.hardware import THREADS, WARP
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers
 from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
 from warpfold.kernels.template import Body, Counter, Template, interpolation
 
-THREADS, WARP = 256, 32
-SECTOR = 32  # bytes that are fetched together
 _GLOBAL, _SHARED = 1, 3  # LLVM's address spaces
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import SECTOR, THREADS, WARP
+from warpfold.kernels.cuda.hardware import SECTOR, THREADS, WARP
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from warpfold.kernels.cuda.frame import SECTOR, THREADS, WARP
+from warpfold.kernels.cuda.hardware import SECTOR, THREADS, WARP
 from warpfold.kernels.schedule import SHARED, Phase, Schedule, Tiling
 from warpfold.kernels.structure import aligned_lanes, by_stride, contiguous_group, floor_power, main_read, nearest_vars
 from warpfold.program import index as ix
