@@ -50,12 +50,13 @@ def write(name: str, code: bytes) -> None:
 
 def prune() -> None:
     """Delete the oldest entries that exceed the bound."""
-    entries = [(path.stat(), path) for path in _folder().glob("*" + _SUFFIX)]
+    with os.scandir(_folder()) as folder:
+        entries = [(entry.stat(), entry.path) for entry in folder if entry.name.endswith(_SUFFIX)]
     total = 0
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
         total += status.st_size
         if total > MAX_BYTES:
-            path.unlink(missing_ok=True)
+            Path(path).unlink(missing_ok=True)
 
 
 def _folder() -> Path:

@@ -82,7 +82,7 @@ class _Task:
             for length, evaluator in runs:
                 end = minimum(first + length(Point(at(first))), stop)
                 with code.when(first < end), code.loop(first, end) as iteration:
-                    self.tiles(at(iteration), evaluator)
+                    self.tiles(at(code.opaque(iteration)), evaluator)
                 first = end
             return first
 
