@@ -13,7 +13,7 @@ from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
 from warpfold.kernels.schedule import SHARED, TABLE, Inner, Loop, Phase, Schedule
-from warpfold.kernels.structure import in_every_lane, main_read, patch_pitch
+from warpfold.kernels.structure import in_every_cell, main_read, patch_pitch
 from warpfold.program import values
 from warpfold.program.index import ZERO, Guard, Nested, Var, border, constant, term
 from warpfold.program.lowering import Buffer
@@ -148,29 +148,32 @@ class _Body:
 
     def select(self, where: Where, masked: Masked) -> t.Node:
         """A CPU branches on guards that all lanes share. A GPU selects, so that its loads are issued together."""
-        by_lane, other = self.gathered | {self.phase.lane}, self.node(where.other, masked)
+        other, tests = self.node(where.other, masked), self.parameters.tests
         # Each branch has its own copy of the other value, so a chain of choices would double with every link.
         may_branch = not any(type(part) is Where for part in values.walk(where.other))
-        shared = [guard for guard in where.guards if by_lane.isdisjoint(guard.position.vars)]
-        branched = shared if may_branch and not self.gpu else []
-        selected, outside = [guard for guard in where.guards if guard not in branched], masked
-        for guard in selected:
-            masked = max(masked, Masked.WHOLE if guard in shared else Masked.BY_LANE)
-        node = self.node(where.value, masked)
+        branched = [guard for guard in where.guards if may_branch and not self.gpu and self.is_shared(guard)]
+        selected = [guard for guard in where.guards if guard not in branched]
+        inside = max([masked, *[Masked.WHOLE if self.is_shared(guard) else Masked.BY_LANE for guard in selected]])
+        node = self.node(where.value, inside)
         if selected:
             is_costly = may_branch and any(type(part) is Sum for part in values.walk(where.value))
-            node = t.Select(self.parameters.tests(selected), node, other, branch=is_costly, masks=True)
-            if may_branch and (whole := self.interior_guards(where.value, selected)):
-                plain = self.node(where.value, outside)
-                node = t.Select(self.parameters.tests(whole), plain, node, branch=True, masks=False)
-        return t.Select(self.parameters.tests(branched), node, other, branch=True, masks=False) if branched else node
+            node = t.Select(tests(selected), node, other, branch=is_costly, masks=True)
+            if may_branch and (interior := self.interior_guards(where.value, selected)):
+                unmasked = self.node(where.value, masked)
+                node = t.Select(tests(interior), unmasked, node, branch=True, masks=False)
+        return t.Select(tests(branched), node, other, branch=True, masks=False) if branched else node
+
+    def is_shared(self, guard: Guard) -> bool:
+        """Whether all lanes agree on it."""
+        return guard.position.vars.isdisjoint((self.phase.lane, *self.gathered))
 
     def interior_guards(self, value: Value, guards: Sequence[Guard]) -> list[Guard]:
-        """What lets a CPU load most vectors of a long row without working out a mask; nothing if that saves little."""
-        if not self.phase.skips_masks or type(value) is not Read:
-            return []
-        whole = [in_every_lane(guard, self.phase.lane) for guard in guards]
-        return [*filter(None, whole)] if all(whole) else []
+        """What lets a CPU load most tiles, or else most vectors, without a mask; nothing if that saves little."""
+        if self.phase.skips_masks and type(value) is Read:
+            for cells in (self.phase.lane, *self.phase.unrolled), (self.phase.lane,):
+                if all(whole := [in_every_cell(guard, cells) for guard in guards]):
+                    return [*filter(None, whole)]
+        return []
 
     def total(self, total: Sum, masked: Masked) -> t.Node:
         if total.tap is self.phase.passes:

@@ -1,7 +1,7 @@
 """How a statement's variables move through memory: the facts that schedules are chosen by."""
 
 import math
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.program import values
@@ -155,12 +155,14 @@ def run_along(address: Index, lane: Var) -> tuple[Index, int, list[Guard]] | Non
     return start + within.const, within.terms.get(lane, 0), [guard for guard in conditions if not guard.always]
 
 
-def in_every_lane(guard: Guard, lane: Var) -> Guard | None:
-    """A guard for all lanes at once, if they are evenly spaced and most vectors pass it whole."""
-    match run_along(guard.position, lane):
-        case start, step, [] if 3 * abs(step) * lane.extent <= guard.size:
-            return Guard(start + min(step, 0) * lane.hi, guard.size - abs(step) * lane.hi)
-    return None
+def in_every_cell(guard: Guard, cells: Iterable[Var]) -> Guard | None:
+    """One guard for all values of the variables `cells`, if they cross no seam and most tiles pass it whole."""
+    conditions: list[Guard] = []
+    within, start = separate(guard.position, frozenset(cells), conditions)
+    reach = within.hi - within.lo
+    if 3 * reach >= guard.size or not all(condition.always for condition in conditions):
+        return None
+    return Guard(start + within.lo, guard.size - reach)
 
 
 def piece_lanes(address: Index, lane: Var, stride: int) -> int:

@@ -25,6 +25,7 @@ REVISITED = 512 << 10  # bytes of a source that stay cached until they are read 
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
 ROWS, TARGET_ROWS = Box(1024, 1024), Box(0, PAGE)
 TILES, STREAMED_TILES, COMPETING_TILES = Box(512, 256), Box(1024, 128), Box(768, 0)
+REREAD_TILES = Box(LINE, 1024)
 
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
@@ -82,10 +83,15 @@ def _horizon(prefetched: Sequence[Read], phase: Phase) -> int:
 
 
 def _box_of_tiles(statement: Statement, read: Read) -> Box:
-    """The caches hold few competing rows, so only one tile's are prefetched, unless that splits short rows."""
+    """The caches hold few competing rows, so a task takes one tile of them, unless that splits short rows.
+
+    If the rows overlap, as a signal's frames do, the target is most of the memory. Then it takes one line of each.
+    """
     across = statement.vars[-1]
     is_long = is_large(statement) and across.extent * statement.target.format.size > 2 * TILES.target
-    return COMPETING_TILES if is_long and rows_compete(read.address.terms.get(across, 1)) else TILES
+    if not (is_long and rows_compete(read.address.terms.get(across, 1))):
+        return TILES
+    return REREAD_TILES if 1.5 * read.span < statement.target.span else COMPETING_TILES
 
 
 def _box_of_sums(walk: Walk) -> Box:

@@ -1,12 +1,16 @@
-"""Unrolls a phase over a few planes, so that they share the work of its masks, taps and tables."""
+"""Unrolls a phase over a few planes or rows, so that they share the work of its masks, taps and tables."""
 
 from __future__ import annotations
+
+import math
 
 from warpfold.kernels.cpu.lines import LINE, PAGE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Phase, Tiling
 from warpfold.kernels.structure import UNROLL, main_read
 from warpfold.program.index import Var
+
+SHORT_ROW, PATCH_VECTORS = 48, 9  # bytes, and vectors; longer rows and more of them were no faster than planes
 
 
 def in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset[Var] | None = None) -> Phase:
@@ -25,6 +29,19 @@ def in_copies(tiling: Tiling, phase: Phase, most: int = UNROLL, tied: frozenset[
             statement = phase.statement.replace({var: tiling.replacements[var]}, ())
             return Phase(statement, phase.lane, (copy, *phase.unrolled))
     return phase
+
+
+def over_rows(tiling: Tiling, phase: Phase) -> Phase | None:
+    """A short row's phase, unrolled over the next few rows if they share its masks, as those of a small patch do."""
+    (*outer, inner), target, _ = statement = tiling.statement
+    if inner in tiling.loops or inner.extent * target.format.size > SHORT_ROW or not is_large(statement):
+        return None
+    tied, unrolled = next(knot for knot in knots(statement) if inner in knot), phase.unrolled
+    for var in reversed(outer):
+        if var in tied or math.prod([each.extent for each in (var, *unrolled)]) > PATCH_VECTORS:
+            break
+        unrolled = tiling.unroll(var, var.extent), *unrolled
+    return None if unrolled is phase.unrolled else phase._replace(unrolled=unrolled)
 
 
 def strided_sum(tiling: Tiling, phase: Phase, cells: int) -> Phase:

@@ -9,6 +9,7 @@ from warpfold.runtime import caches
 LINE, PAGE = 64, 4096
 LARGE = 2 << 20  # bytes; see `is_large`
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
+COMPETING_PAGES = 128 << 10  # likewise for the cache of page addresses
 
 
 def is_large(statement: Statement) -> bool:
@@ -23,8 +24,12 @@ def overflows(statement: Statement, times: float) -> bool:
 
 def rows_compete(stride: int) -> bool:
     """Whether the rows of one tile evict each other, so that each line must be used up when it is loaded."""
-    is_nearly_competing = abs(stride) > LINE and min(stride % COMPETING, -stride % COMPETING) <= 4
-    return stride % 512 == 0 or is_nearly_competing
+    return stride % 512 == 0 or _is_near(stride, COMPETING, 4) or _is_near(stride, COMPETING_PAGES, 2 * LINE)
+
+
+def _is_near(stride: int, period: int, distance: int) -> bool:
+    """To a multiple of `period` other than 0."""
+    return 2 * abs(stride) > period and min(stride % period, -stride % period) <= distance
 
 
 def has_whole_lines(access: Read, along: Var) -> bool:

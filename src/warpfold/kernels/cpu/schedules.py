@@ -5,7 +5,7 @@ from __future__ import annotations
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
 from warpfold.kernels.cpu.blocking import blocked
-from warpfold.kernels.cpu.copies import in_copies
+from warpfold.kernels.cpu.copies import in_copies, over_rows
 from warpfold.kernels.cpu.lines import LINE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
@@ -107,7 +107,9 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
     # Copies would leave several streamed lines open at once.
     streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)
-    return blocked("rows", tiling, in_copies(tiling, phase) if is_masked and not streams else phase)
+    if is_masked and not streams:
+        phase = over_rows(tiling, phase) or in_copies(tiling, phase)
+    return blocked("rows", tiling, phase)
 
 
 def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:

@@ -84,8 +84,7 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     (*_, across), target, _ = statement
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_plain = is_large(statement) and not statement.sums
-    # Guards would take long to compile for whole lines.
-    competes = is_large(statement) and not guards(statement) and rows_compete(read.address.terms.get(across, 1))
+    competes = is_large(statement) and rows_compete(read.address.terms.get(across, 1))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
     if competes and is_plain:
         lanes = LINE // ceil_power(max(step, read.format.size)) or 1
@@ -95,8 +94,8 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
         rows = max(min(LINE // ceil_power(target.format.size), 32), rows)
     if target.address.terms.get(across) != target.format.size:
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
-    elif statement.sums:
-        rows = min(rows, 16)  # likewise, each row has a load for every tap
+    elif statement.sums or guards(statement):
+        rows = min(rows, 16)  # likewise, each row has a load for every tap, and a way around the border
     return lanes, min(lanes // 2 or 1, 16) if is_plain and not competes else lanes, rows
 
 
