@@ -63,6 +63,8 @@ AS_IF_LARGE = {
     "patch-rows-share-masks": sample("unfold", "float32", (2, 5, 6, 23, 3), (2, 2, 2), padding=1, **LAST),
     "unmasked-tiles": sample("unfold", "float32", (2, 1, 9000), (100,), stride=40, padding=50),
     "padded-competing-frames": sample("unfold", "float16", (1, 1, 80_000), (512,), stride=256, padding=256),
+    "sparse-rows-as-tiles": sample("unfold", "float32", (1, 2, 19, 150), (11, 11), stride=4, padding=2),
+    "dilated-pixels-as-rows": sample("unfold", "float32", (1, 9, 40, 4), (3, 3), padding=2, dilation=2, **LAST),
     "planes-share-seams": sample("pad", "uint8", (3, 3, 45), ((0, 0), (0, 0), (3, 2)), border="wrap"),
     "unmasked-interior": sample("unfold", "uint8", (1, 1, 4, 331), (3, 5), stride=2, padding=3),
     "unmasked-between-fills": sample("pad", "float16", (5, 300), ((0, 0), (3, 40)), fill=7),

@@ -45,12 +45,9 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if period := phase_period(read, inner):
         is_sparse = 2 * inner.extent <= lanes * period
         return (is_sparse and _shuffle(statement, target, 1)) or phases(statement, period, lanes)
-    size, stride = read.format.size, slope(read.address, inner)
+    size = read.format.size
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
-    is_row = stride is not None and abs(stride) <= MAX_STEP * size and not stride % size
-    if stride and abs(stride) > distance and inner.extent < min(8, nearest.extent):
-        is_row = False  # too short, and another variable does better
-    if is_row:
+    if _has_rows(statement, read, target):
         if _has_many_seams(statement, read, lanes, target):
             return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
         accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for each row
@@ -65,6 +62,23 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     if not table and parts > 1:  # pixels with gaps between them may still lie whole items apart
         table = _shuffle(given, target, 1 / parts)
     return table or _general(statement)
+
+
+def _has_rows(statement: Statement, read: Read, target: Target) -> bool:
+    """Whether lanes along the target's rows do better than a transposition, which has them along the source's."""
+    inner, size = statement.vars[-1], read.format.size
+    stride = slope(read.address, inner)
+    if stride is None or stride % size or (step := abs(stride) // size) > MAX_STEP:
+        return False
+    nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
+    if step * size <= distance:
+        return True
+    if inner.extent < min(8, nearest.extent):  # too short, unless the tiles would have to look their guards up
+        return is_large(statement) and any(nearest in knot for knot in knots(statement))
+    # Before AVX-512, picking every fourth item takes many shuffles. Only odd pixels would waste more in tiles.
+    is_sparse = step >= 4 and distance == size <= 4 and (nearest.extent > step or step in (4, 8))
+    fills_lanes = nearest.extent * size >= 16 or step == 8 <= nearest.extent
+    return not (is_sparse and fills_lanes and target.vector_bytes < 64 and is_large(statement))
 
 
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:

@@ -107,11 +107,14 @@ def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int,
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     in_source = 4 * lanes if is_ragged else 0
     in_target = 32 * rows if streams else 4 * rows if across.extent % rows else 0
+    # In a group, each row would look up where it lies against the border.
+    is_alone = across.extent >= 8 and any(across in position.vars for position, _ in guards(statement))
     sources, targets = [along], [across]
     # Both sides may continue along one variable, so each first gets a few cells.
     for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
         sources = contiguous_group(read, along, [var for var in statement.vars if var not in targets], source_cells)
-        targets = contiguous_group(target, across, [var for var in statement.vars if var not in sources], target_cells)
+        free = [var for var in statement.vars if var not in sources and not is_alone]
+        targets = contiguous_group(target, across, free, target_cells)
     return [_tabulable(sources, lanes), _tabulable(targets, rows)]
 
 
