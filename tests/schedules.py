@@ -74,6 +74,12 @@ AS_IF_LARGE = {
     "frames-in-passes": sample("fold", "float32", (2, 83, 141), (5263,), (83,), stride=37),
     "strided-fold-in-passes": sample("fold", "float32", (1, 49, 12 * 21), (23, 41), (7, 7), stride=2, padding=3),
 }
+STAGED_IN_ROWS = {
+    "both-sides-grouped": sample("permute", "float16", (21, 9, 7, 11, 13), (4, 3, 2, 1, 0)),
+    "joined-short-rows": sample("permute", "uint8", (2, 11, 3001), (0, 2, 1)),
+    "competing-rows": sample("permute", "float32", (2, 512, 100), (0, 2, 1)),
+    "padded-frames": sample("unfold", "float32", (1, 2, 30_000), (100,), stride=40, padding=50),
+}
 # Large enough to store past the usual caches, to call `memcpy`, or for a GPU's largest boxes.
 LARGE = {
     "streamed-tiles": sample("permute", "float32", (1, 2560, 2576), (0, 2, 1)),

@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -20,11 +21,11 @@ from tests.compare import assert_same
 from tests.conftest import SCALE
 from tests.processes import in_new_process
 from tests.samples import SAMPLES
-from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES
+from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES, STAGED_IN_ROWS
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cpu import frame, schedules, streaming
+from warpfold.kernels.cpu import frame, schedules, staged_tiles
 from warpfold.launch import executable
 from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
@@ -63,21 +64,37 @@ def test_the_kernels_of_large_calls(backend, rng, name):
         assert_same(AS_IF_LARGE[name].run(backend, x), AS_IF_LARGE[name].expected(x))
 
 
-@pytest.mark.seeded(6)
+@pytest.fixture
+def staging_rows():
+    """Plans every transposition through a stage of many rows if it can, and gives the schedules."""
+    zen3 = types.SimpleNamespace(host=lambda: types.SimpleNamespace(streams_slowly=True))
+    unstreamed = staged_tiles, "is_streamed", lambda *args, **options: False
+    planning = backends.planning_with((staged_tiles, "targets", zen3), unstreamed)
+    with backends.no_caches(), planning, backends.schedules_chosen() as chosen:
+        yield chosen
+
+
+@pytest.mark.seeded(12)
 @pytest.mark.backends("numpy", "cpu-checked")
-def test_a_stage_of_many_rows(backend, rng):
-    dtype, channels = generate.pick(rng, [("u1", 1), ("u1", 3), ("u2", 1), ("u2", 2), ("f4", 1)])
-    shape = 2, 2048, generate.integer(rng, 256, 600) // np.dtype(dtype).itemsize, channels
-    x = generate.bits(rng, shape, dtype)[:, : generate.integer(rng, 1100, 2048)]
-    expected, start = x.transpose(0, 2, 1, 3), generate.integer(rng, 0, 2048 - x.shape[1])
-    whole = np.zeros((2, shape[2], 2048, channels), dtype)  # whose rows compete
-    out = whole[:, :, start : start + x.shape[1]]
-    unstreamed = backends.planning_with((streaming, "is_streamed", lambda *args, **options: False))
-    with backends.no_caches(), unstreamed, backends.schedules_chosen() as chosen:
-        assert_same(backend(wf.permute, x, (0, 2, 1, 3), out=out), expected)
-    assert chosen[0].inner.stage
+def test_a_stage_of_many_rows(backend, rng, staging_rows):
+    dtype, channels = generate.pick(rng, [("u1", 1), ("u1", 3), ("u2", 1), ("u2", 2), ("f4", 1), ("c16", 1)])
+    rows = generate.integer(rng, 130, generate.pick(rng, [300, 2500])) // np.dtype(dtype).itemsize + 8
+    x = generate.bits(rng, (2, rows, generate.integer(rng, 130, 500), channels), dtype)
+    gap = generate.pick(rng, [0, 0, 1, 70])
+    whole = np.zeros((2, x.shape[2], rows + 2 * gap, channels), dtype)
+    out = whole[:, :, gap : gap + rows]
+    assert_same(backend(wf.permute, x, (0, 2, 1, 3), out=out), x.transpose(0, 2, 1, 3))
+    assert staging_rows[0].inner.stage
     out[...] = 0
     assert not whole.view("u1").any()
+
+
+@pytest.mark.parametrize("name", STAGED_IN_ROWS)
+@pytest.mark.backends("numpy", "cpu-checked")
+def test_a_stage_of_grouped_or_bordered_rows(backend, rng, name, staging_rows):
+    x = STAGED_IN_ROWS[name].input(rng)
+    assert_same(STAGED_IN_ROWS[name].run(backend, x), STAGED_IN_ROWS[name].expected(x))
+    assert staging_rows[0].inner.stage
 
 
 def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, rows_compete
+from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, is_reread, rows_compete
 from warpfold.kernels.cpu.passes import in_passes
 from warpfold.kernels.cpu.patterns import guards
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
@@ -32,21 +32,19 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     """The schedule that runs a tiling's `phase`. For `period`, see `Walk`."""
     statement, unaligned, walk = tiling.statement, dict(tiling.loops), Walk(tiling, period)
     phase = phase._replace(skips_masks=is_large(statement))
-    target, inner, sources = statement.target, statement.vars[-1], _fresh_source(phase.statement, transposes)
+    target, inner, sources = statement.target, statement.vars[-1], fresh_source(phase.statement, transposes)
     plain = Schedule(name, [], [phase], prefetched=[*sources, phase.statement.target] * is_large(statement))
     if passes := in_passes(plain, walk):
         return passes
-    is_aligned = _align(tiling, target, transposes)
+    is_aligned = align(tiling, target, transposes)
     if transposes:
-        _align(tiling, walk.read, transposes)
+        align(tiling, walk.read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
     is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
     may_stream = (is_even or is_long) and (transposes or streaming.fills_lines(phase, period))
     streams = may_stream and streaming.is_streamed(statement, transposes=transposes)
     staging = plain._replace(prefetched=sources)
-    if transposes and not streams and (staged := streaming.staged_in_rows(staging, tiling)):
-        return staged
     # Even short rows that could stream are as fast or faster through a stage.
     if not (streams and is_long) and (staged := streaming.staged(staging, walk, unaligned, transposes=transposes)):
         return staged
@@ -66,7 +64,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     return schedule._replace(horizon=_horizon(plain.prefetched, phase)) if has_horizon else schedule
 
 
-def _fresh_source(statement: Statement, transposes: bool) -> list[Read]:
+def fresh_source(statement: Statement, transposes: bool) -> list[Read]:
     """The source, unless it is read many times over: in order, and so cached anyway, or at the cost of a lookup."""
     read, target = main_read(statement), statement.target
     cells, written = [each.span / each.format.size for each in (read, target)]
@@ -91,7 +89,7 @@ def _box_of_tiles(statement: Statement, read: Read) -> Box:
     is_long = is_large(statement) and across.extent * statement.target.format.size > 2 * TILES.target
     if not (is_long and rows_compete(read.address.terms.get(across, 1))):
         return TILES
-    return REREAD_TILES if 1.5 * read.span < statement.target.span else COMPETING_TILES
+    return REREAD_TILES if is_reread(statement) else COMPETING_TILES
 
 
 def _box_of_sums(walk: Walk) -> Box:
@@ -100,7 +98,7 @@ def _box_of_sums(walk: Walk) -> Box:
     return Box(min(max(16384 // walk.period, 2 * LINE), 1024), 1024, written)
 
 
-def _align(tiling: Tiling, access: Read, transposes: bool) -> bool:
+def align(tiling: Tiling, access: Read, transposes: bool) -> bool:
     """Start the tiles along a row of `access` on cache lines, if there are enough of them to repay the extra one."""
     terms, size = access.address.terms, access.format.size
     for var in tiling.statement.vars:

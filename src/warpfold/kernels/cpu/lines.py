@@ -7,6 +7,7 @@ from warpfold.program.values import Read
 from warpfold.runtime import caches
 
 LINE, PAGE = 64, 4096
+WAYS = 8  # lines in each set of the nearest cache
 LARGE = 2 << 20  # bytes; see `is_large`
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
 COMPETING_PAGES = 128 << 10  # likewise for the cache of page addresses
@@ -20,6 +21,11 @@ def is_large(statement: Statement) -> bool:
 def overflows(statement: Statement, times: float) -> bool:
     """Whether the source and the target together would fill the caches that many times."""
     return main_read(statement).span + statement.target.span >= times * caches.last_level_bytes()
+
+
+def is_reread(statement: Statement) -> bool:
+    """Whether the target is much larger than the source, as where an unfold's patches overlap."""
+    return 1.5 * main_read(statement).span < statement.target.span
 
 
 def rows_compete(stride: int) -> bool:

@@ -10,7 +10,7 @@ from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
-from warpfold.program.index import Index, Nested, Var
+from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
@@ -19,9 +19,12 @@ LEAST_STREAMED = 4 << 20
 PIECE = 16
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
 STAGED = [Box(source, 2048, PAGE) for source in (2048, 512, 256, 128)]  # a transposition takes the first that fits
-MANY_ROWS = Box(256, 1024)  # in a stage for many rows, with the source's side counted in the target's items
-ROWS_STAGE_BYTES = 144 << 10
 COPIED = Box(0, 65536)
+
+
+def outgrows_caches(statement: Statement, times: float) -> bool:
+    """Whether it would fill them that many times, and its target is more than a small part of that."""
+    return statement.target.span >= LEAST_STREAMED and overflows(statement, times)
 
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
@@ -53,35 +56,13 @@ def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transpo
     """The schedule with tasks that each fill a stage, if the statement is far too large for the caches."""
     statement = walk.tiling.statement
     waits = targets.host().streams_slowly and walk.read.span < statement.target.span  # more of it stays cached
-    if statement.target.span < LEAST_STREAMED or not overflows(statement, 3 if waits else 1.5):
+    if not outgrows_caches(statement, 3 if waits else 1.5):
         return None
     for box in STAGED if transposes else STAGED[:1]:
         shares = walk.in_tasks(loops, box)
         if inner := _contiguous_loops(walk.tiling, shares):
             return schedule._replace(loops=list(shares.values()), inner=inner)
     return None
-
-
-def staged_in_rows(schedule: Schedule, tiling: Tiling) -> Schedule | None:
-    """For a transposition whose target's rows compete: each task fills a padded stage, and streams it by rows."""
-    (phase,), (*outer, across) = schedule.phases, tiling.loops.values()
-    statement, target, size = phase.statement, phase.statement.target, phase.statement.target.format.size
-    terms, pitch = target.address.terms, target.address.terms.get(phase.lane, 0)
-    is_worthwhile = target.span >= LEAST_STREAMED and overflows(statement, 0.45) and not statement.sums
-    if pitch <= 0 or pitch % COMPETING or not is_worthwhile:
-        return None
-    along = next((loop for loop in outer if terms.get(loop.var) == pitch), None)
-    if not along or terms.get(across.var) != size or any(type(atom) is Nested for atom in terms):
-        return None
-    rows = max(MANY_ROWS.source // size, along.step)
-    cells = min(MANY_ROWS.target, ROWS_STAGE_BYTES // rows - LINE) // size
-    if along.count * along.step < rows or across.count * across.step < cells:
-        return None
-    loops = [loop for loop in outer if loop is not along]
-    loops += across._replace(block=cells // across.step), along.in_blocks(rows // along.step)
-    closer = {atom: cells * size + LINE if stride == pitch else stride for atom, stride in terms.items()}
-    stage = target._replace(address=Index(target.address.const, closer))
-    return schedule._replace(loops=loops, inner=Inner(2, "staged", stage))
 
 
 def _contiguous_loops(tiling: Tiling, loops: Mapping[Var, Loop]) -> Inner | None:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 
-from warpfold.jit.value import I8, POINTER, Value, minimum, vector
+from warpfold.jit.value import I8, POINTER, Value, minimum, vector, where
 from warpfold.kernels.cpu.lines import LINE
-from warpfold.kernels.cpu.streaming import ROWS_STAGE_BYTES, STAGE_BYTES
+from warpfold.kernels.cpu.staged_tiles import ROWS_STAGE_BYTES
+from warpfold.kernels.cpu.streaming import STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.template import Access, Stretch
+
+_ROWS_AHEAD = 8  # a store that has to wait for its line holds up all the streamed ones behind it
 
 
 def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: Callable[[Value | None], None]) -> None:
@@ -52,12 +55,26 @@ def _streamed_rows(
     along = len(indexer.template.counters) - 1
     first_row_end = last.bind(along, first.values[along]).bind(body.lane, 0)
     start, row_end, end = (indexer.index(stage.address, point) for point in (first, first_row_end, last))
-    memory.check(end - start + stage.size <= ROWS_STAGE_BYTES)
-    base, size = code.offset(code.heap(ROWS_STAGE_BYTES), -start), row_end - start + stage.size
+    size, whole = row_end - start + stage.size, end - start + stage.size
+    memory.check(whole <= ROWS_STAGE_BYTES)
+    base = code.offset(code.heap(ROWS_STAGE_BYTES), -start)
     compute(base)
-    with code.loop(0, indexer.number(body.lanes) + last.values[along] - first.values[along]) as row:
+    rows = indexer.number(body.lanes) + last.values[along] - first.values[along]
+    is_joined = whole.equals(rows * size)  # the stage has no gaps only if the target has none
+    rows, size = where(is_joined, 1, rows), where(is_joined, whole, size)
+    with code.loop(0, rows) as row:
+        later = first.bind(body.lane, minimum(row + _ROWS_AHEAD, rows - 1))
+        _prefetch_ragged_ends(memory.span(target, indexer.index(target.address, later), size), size)
         here, there = (indexer.index(access.address, first.bind(body.lane, row)) for access in (stage, target))
         _flush(memory.span(target, there, size), code.offset(base, here), size)
+
+
+def _prefetch_ragged_ends(target: Value, size: Value) -> None:
+    """Only those, since a line that is streamed must not be read first."""
+    code = target.code
+    for edge in target, code.offset(target, size):
+        with code.when(~(code.address(edge) & LINE - 1).equals(0)):
+            code.prefetch(edge)
 
 
 def _flush(target: Value, stage: Value, size: Value) -> None:

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-import math
 from itertools import takewhile
 
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import strided_sum
+from warpfold.kernels.cpu.groups import Cells, grouped
 from warpfold.kernels.cpu.lines import LINE, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.cpu.passes import LONGEST_RUN, SHORTEST_RUN
 from warpfold.kernels.cpu.patterns import guards, knots
+from warpfold.kernels.cpu.staged_tiles import staged_tiles
 from warpfold.kernels.cpu.streaming import is_streamed
-from warpfold.kernels.cpu.tables import MAX_CELLS, Table
 from warpfold.kernels.schedule import Loop, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
     UNROLL,
     by_stride,
     ceil_power,
-    contiguous_group,
     floor_power,
     main_read,
     nearest_vars,
@@ -57,15 +56,14 @@ def pixel_tiles(statement: Statement, width: int) -> Schedule | None:
 
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
+    if staged := staged_tiles(statement, along, width):
+        return staged
     across, target = statement.vars[-1], statement.target
     streams = is_streamed(statement, transposes=True) and not statement.sums
     lanes, few_lanes, rows = _tile_sides(statement, read, along, width, streams=streams)
     cells = along.extent * across.extent
-    sources, targets = _groups(statement, read, along, few_lanes, rows, streams=streams)
-    statement, across = statement.group(targets)
-    statement, along = statement.group(sources)
-    table = Table()
-    tiling = Tiling(table.tabulate(table.tabulate(statement, along), across))
+    rounds = _group_cells(statement, along, few_lanes, rows, streams=streams)
+    tiling, along, across, table = grouped(statement, along, rounds, (few_lanes, rows))
     if not has_whole_lines(tiling.statement.target, across):  # then more rows than a vector holds would gain nothing
         rows = min(rows, width // ceil_power(target.format.size))
     has_full_rows = across.extent > MAX_STEP and across.extent * target.format.size >= width
@@ -76,7 +74,7 @@ def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule
         else tiling.tile(across, floor_power(min(across.extent, rows)))
     )
     phase = strided_sum(tiling, tiling.phase(lane, row), cells) if statement.sums else tiling.phase(lane, row)
-    return blocked("tiles", tiling, phase, transposes=True)._replace(table=bytes(table.content))
+    return blocked("tiles", tiling, phase, transposes=True)._replace(table=table)
 
 
 def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, streams: bool) -> tuple[int, int, int]:
@@ -99,29 +97,15 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     return lanes, min(lanes // 2 or 1, 16) if is_plain and not competes else lanes, rows
 
 
-def _groups(statement: Statement, read: Read, along: Var, lanes: int, rows: int, *, streams: bool) -> list[list[Var]]:
-    """The variables that a tile's lanes run through in the source, and those that its rows do in the target."""
+def _group_cells(statement: Statement, along: Var, lanes: int, rows: int, *, streams: bool) -> list[Cells]:
+    """The rounds of `grouped`: a few cells for each side, then enough that a last, overlapping tile wastes little."""
     (*_, across), target, _ = statement
     # Lanes that the target interleaves with a few rows are stored whole, as they would not be in a group.
     is_woven = target.address.terms.get(along) == across.extent * target.format.size and across.extent <= MAX_STEP
     is_ragged = along.extent % lanes and not (is_woven and along.extent >= 8)
     in_source = 4 * lanes if is_ragged else 0
     in_target = 32 * rows if streams else 4 * rows if across.extent % rows else 0
-    # In a group, each row would look up where it lies against the border.
-    is_alone = across.extent >= 8 and any(across in position.vars for position, _ in guards(statement))
-    sources, targets = [along], [across]
-    # Both sides may continue along one variable, so each first gets a few cells.
-    for source_cells, target_cells in (min(in_source, 16), 0 if is_woven else 16), (in_source, in_target):
-        sources = contiguous_group(read, along, [var for var in statement.vars if var not in targets], source_cells)
-        free = [var for var in statement.vars if var not in sources and not is_alone]
-        targets = contiguous_group(target, across, free, target_cells)
-    return [_tabulable(sources, lanes), _tabulable(targets, rows)]
-
-
-def _tabulable(group: list[Var], side: int) -> list[Var]:
-    """A group without its slowest variable, if that makes it too long for a table and the rest fills a tile."""
-    rest = math.prod([var.extent for var in group[1:]])
-    return group[1:] if rest * group[0].extent > MAX_CELLS and rest >= side > 1 else group
+    return [(min(in_source, 16), 0 if is_woven else 16), (in_source, in_target)]
 
 
 def phases(statement: Statement, period: int, most: int) -> Schedule:

@@ -1,0 +1,74 @@
+"""A transposition through a stage of many rows, for CPUs that stream only long runs well.
+
+A task reads a few of the source's rows at a time, and spreads them over the stage, whose rows do not compete. Then
+it streams each of those to the target.
+"""
+
+from __future__ import annotations
+
+from warpfold.jit import targets
+from warpfold.kernels.cpu.blocking import align, fresh_source
+from warpfold.kernels.cpu.groups import Grouped, grouped
+from warpfold.kernels.cpu.lines import COMPETING, LINE, WAYS, is_reread, rows_compete
+from warpfold.kernels.cpu.streaming import STAGE_BYTES, is_streamed, outgrows_caches
+from warpfold.kernels.schedule import Inner, Phase, Schedule
+from warpfold.kernels.structure import ceil_power, floor_power, main_read
+from warpfold.program.index import Index, Var
+from warpfold.program.statement import Statement
+
+SOURCE_BYTES, TARGET_BYTES = 256, 1024  # of each row that a task reads, in the target's items, and that it writes
+SHORTEST_ROW, WHOLE_ROW = 2 * LINE, 1536  # that repays a stage, and that is not cut among tasks
+ROWS_STAGE_BYTES = 144 << 10
+
+
+def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | None:
+    if not _repays_a_stage(statement, along):
+        return None
+    size, item = statement.target.format.size, main_read(statement).format.size
+    most = max(width // ceil_power(item), 2), min(LINE // ceil_power(size), 16)
+    sides = grouped(statement, along, [(16, 16), (SOURCE_BYTES // size, TARGET_BYTES // size)], most)
+    tiling, along, across, table = sides
+    if along.extent * item < SHORTEST_ROW or across.extent <= WAYS:
+        return None
+    if across.extent * size < SHORTEST_ROW and not _rows_join(sides):
+        return None
+    lane, row = [tiling.tile(var, floor_power(min(var.extent, side))) for var, side in zip((along, across), most)]
+    return _in_tasks(sides, tiling.phase(lane, row)._replace(skips_masks=True))._replace(table=table)
+
+
+def _repays_a_stage(statement: Statement, along: Var) -> bool:
+    """If the caches overflow, unless plain tiles stream just as well; earlier if the target's rows compete."""
+    (*_, across), target, _ = statement
+    pitch, is_contiguous = target.address.terms.get(along, 0), target.address.terms.get(across) == target.format.size
+    if not (targets.host().streams_slowly and is_contiguous and pitch > 0) or statement.sums:
+        return False
+    competes = rows_compete(main_read(statement).address.terms.get(across, 1))
+    if is_streamed(statement, transposes=True):
+        return competes or is_reread(statement)
+    return outgrows_caches(statement, 0.9 if pitch % COMPETING else 0.45)
+
+
+def _rows_join(sides: Grouped) -> bool:
+    """Whether the target's rows are short and follow each other, and may lie like that in the stage too."""
+    target = sides.tiling.statement.target
+    length = sides.across.extent * target.format.size
+    return target.address.terms.get(sides.along) == length <= WHOLE_ROW and length % (4 * LINE) != 0
+
+
+def _in_tasks(sides: Grouped, phase: Phase) -> Schedule:
+    """The last loop runs along the source's rows."""
+    (tiling, along, across, _), (row,) = sides, phase.unrolled
+    target, size = tiling.statement.target, tiling.statement.target.format.size
+    align(tiling, main_read(tiling.statement), transposes=True)
+    if _rows_join(sides):
+        outer, pitch = tiling.loops.pop(across).in_blocks(across.extent), across.extent * size
+    else:
+        align(tiling, target, transposes=True)
+        longest = WHOLE_ROW if across.extent * size <= WHOLE_ROW else TARGET_BYTES
+        outer = tiling.loops.pop(across).in_blocks(-(-longest // (row.extent * size)))
+        pitch = (outer.block * row.extent * size // LINE + 1 | 1) * LINE  # an odd number of lines, with a gap
+    rows = min(max(SOURCE_BYTES // size, STAGE_BYTES // pitch), ROWS_STAGE_BYTES // pitch)
+    inner = tiling.loops.pop(along).in_blocks(rows // phase.lane.extent)
+    stage = target._replace(address=Index(0, {inner.var: pitch, phase.lane: pitch, outer.var: size, row: size}))
+    loops, ahead = [*tiling.loops.values(), outer, inner], fresh_source(phase.statement, transposes=True)
+    return Schedule("tiles", loops, [phase], prefetched=ahead, inner=Inner(2, "staged", stage))
