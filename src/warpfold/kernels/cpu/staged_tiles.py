@@ -9,7 +9,7 @@ from __future__ import annotations
 from warpfold.jit import targets
 from warpfold.kernels.cpu.blocking import align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
-from warpfold.kernels.cpu.lines import COMPETING, LINE, WAYS, is_reread, rows_compete
+from warpfold.kernels.cpu.lines import LINE, WAYS, is_reread, rows_compete
 from warpfold.kernels.cpu.streaming import STAGE_BYTES, is_streamed, outgrows_caches
 from warpfold.kernels.schedule import Inner, Phase, Schedule
 from warpfold.kernels.structure import ceil_power, floor_power, main_read
@@ -37,15 +37,13 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
 
 
 def _repays_a_stage(statement: Statement, along: Var) -> bool:
-    """If the caches overflow, unless plain tiles stream just as well; earlier if the target's rows compete."""
+    """If it fills half the caches, unless its rows are so regular that plain tiles stream as well."""
     (*_, across), target, _ = statement
-    pitch, is_contiguous = target.address.terms.get(along, 0), target.address.terms.get(across) == target.format.size
-    if not (targets.host().streams_slowly and is_contiguous and pitch > 0) or statement.sums:
+    has_rows = target.address.terms.get(across) == target.format.size and target.address.terms.get(along, 0) > 0
+    if statement.sums or not (has_rows and targets.host().streams_slowly and outgrows_caches(statement, 0.5)):
         return False
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
-    if is_streamed(statement, transposes=True):
-        return competes or is_reread(statement)
-    return outgrows_caches(statement, 0.9 if pitch % COMPETING else 0.45)
+    return competes or is_reread(statement) or not is_streamed(statement, transposes=True)
 
 
 def _rows_join(sides: Grouped) -> bool:

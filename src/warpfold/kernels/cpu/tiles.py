@@ -34,6 +34,8 @@ def transposition(statement: Statement, read: Read, width: int) -> Schedule:
     # Each lane has its own store anyway, but a seam would give each its own load too.
     for var in takewhile(lambda var: var is not inner, nearest_vars(read, statement.vars, width // read.format.size)):
         statement = rolled_on_storing(statement, var)
+    if staged := staged_tiles(statement, nearest, width):
+        return staged
     read = main_read(statement)
     tiles, size = _tiles(statement, read, nearest, width), read.format.size
     for var, distance in others[:1]:
@@ -50,14 +52,13 @@ def pixel_tiles(statement: Statement, width: int) -> Schedule | None:
         return None
     read, across = main_read(pixels), pixels.vars[-1]
     along, distance = next(iter(by_stride(read, pixels.vars)), (across, 0))
-    is_transposed = along is not across and distance == read.format.size and min(along.extent, across.extent) >= 4
-    return _tiles(pixels, read, along, width) if is_transposed else None
+    if along is across or distance != read.format.size or min(along.extent, across.extent) < 4:
+        return None
+    return staged_tiles(pixels, along, width) or _tiles(pixels, read, along, width)
 
 
 def _tiles(statement: Statement, read: Read, along: Var, width: int) -> Schedule:
     """Lanes run along the source's rows, and vectors are transposed in registers. Short axes are grouped first."""
-    if staged := staged_tiles(statement, along, width):
-        return staged
     across, target = statement.vars[-1], statement.target
     streams = is_streamed(statement, transposes=True) and not statement.sums
     lanes, few_lanes, rows = _tile_sides(statement, read, along, width, streams=streams)
