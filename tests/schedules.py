@@ -77,6 +77,7 @@ AS_IF_LARGE = {
 STAGED_IN_ROWS = {
     "both-sides-grouped": sample("permute", "float16", (21, 9, 7, 11, 13), (4, 3, 2, 1, 0)),
     "joined-short-rows": sample("permute", "uint8", (2, 11, 3001), (0, 2, 1)),
+    "larger-than-its-target": sample("permute", "float32", (1, 128, 60), (0, 2, 1)),
     "competing-rows": sample("permute", "float32", (2, 512, 100), (0, 2, 1)),
     "padded-frames": sample("unfold", "float32", (1, 2, 30_000), (100,), stride=40, padding=50),
 }

@@ -19,13 +19,21 @@ FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad 
 Guards = Sequence[Test]  # around the value being computed; where one fails, a load must stay safe but may be wrong
 
 
+class Stage(NamedTuple):
+    """Where a part of the target is written first."""
+
+    memory: Value
+    start: Value  # the address that its first byte stands for
+    size: Value
+
+
 class Buffers(NamedTuple):
     pointers: Sequence[Value]  # to each buffer's first cell
     shared: Value | None = None
     fault: Value | None = None  # in the checked mode
     ahead: Mapping[int, Value | int] = {}  # for some buffers, how far from each access to prefetch
     later: Callable[[Point], Point] | None = None  # the same place in the next task
-    stage: Value | None = None  # what the target's addresses count from, while it is written somewhere else first
+    stage: Stage | None = None
 
 
 class Memory:
@@ -296,10 +304,13 @@ class Memory:
         if buffer == SHARED:
             assert self.buffers.shared is not None
             return self.buffers.shared
-        if self.buffers.stage is not None and buffer == self.body.target.buffer:
-            return self.buffers.stage
+        if stage := self._stage(buffer):
+            return self.code.offset(stage.memory, -stage.start)
         first, origin = self.buffers.pointers[buffer], self.indexer.number(Param(2 * buffer), I64)
         return self.code.at_entry(("base", buffer), lambda: self.code.offset(first, -origin))
+
+    def _stage(self, buffer: int) -> Stage | None:
+        return self.buffers.stage if buffer == self.body.target.buffer else None
 
     def _span(self, buffer: int) -> Value:
         return self.indexer.number(
@@ -319,10 +330,9 @@ class Memory:
             pointer = code.offset(pointer, more)
         if fault is None:
             return pointer
-        distance = code.address(pointer) - code.address(base)
-        is_good = (
-            (distance >= 0) & (distance <= self._span(buffer) - size) & (code.address(pointer) & align - 1).equals(0)
-        )
+        lowest, span = (stage.memory, stage.size) if (stage := self._stage(buffer)) else (base, self._span(buffer))
+        distance = code.address(pointer) - code.address(lowest)
+        is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
         self.check(is_good)
         return where(is_good, pointer, code.offset(fault, 64))
 

@@ -70,7 +70,7 @@ def launch(schedule: Schedule, buffers: Sequence[Buffer], inline: Collection[int
 
 
 def _generate(template: Template, target: Target, inline: tuple[int, ...], module: Any, name: str) -> None:
-    from warpfold.kernels.cuda import frame  # as late as the host's
+    from warpfold.kernels.cuda import frame  # a process whose kernels are on disk is spared importing it
 
     frame.generate(template, target, inline, module, name)
 

@@ -1,4 +1,4 @@
-"""`rearrange`."""
+"""`rearrange`: the call and its arguments. `patterns` reads the pattern."""
 
 from __future__ import annotations
 

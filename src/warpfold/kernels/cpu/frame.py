@@ -11,7 +11,7 @@ from warpfold.kernels import running
 from warpfold.kernels.cpu import stretches
 from warpfold.kernels.evaluation import Evaluator
 from warpfold.kernels.indexing import Indexer, Point
-from warpfold.kernels.memory import Buffers
+from warpfold.kernels.memory import Buffers, Stage
 from warpfold.kernels.nest import cells_back, first_iterations, loop_variable, tile_evaluator
 from warpfold.kernels.template import Template
 
@@ -82,13 +82,13 @@ class _Task:
             for length, evaluator in runs:
                 end = minimum(first + length(Point(at(first))), stop)
                 with code.when(first < end), code.loop(first, end) as iteration:
-                    self.tiles(at(code.opaque(iteration)), evaluator)
+                    self.tiles(at(code.opaque(iteration)), evaluator)  # LLVM can take 0.2 s to analyse this counter
                 first = end
             return first
 
         code.advance(self.firsts[len(outer)], stop, each_in_turn)
 
-    def evaluator(self, stage: Value | None = None) -> Evaluator:
+    def evaluator(self, stage: Stage | None = None) -> Evaluator:
         return tile_evaluator(self.indexer, self.buffers._replace(stage=stage), self.body, self.target, gpu=False)
 
     @contextmanager

@@ -18,16 +18,19 @@ Cells = tuple[int, int]  # along the source's rows, and along the target's
 
 class Grouped(NamedTuple):
     tiling: Tiling
-    along: Var  # the source's rows, as a tile's lanes do
-    across: Var  # them, and so along the target's
+    along: Var  # contiguous in the source
+    across: Var  # contiguous in the target
     table: bytes  # of where each cell of a group lies on the other side
 
 
 def grouped(statement: Statement, along: Var, rounds: Sequence[Cells], tile: Cells) -> Grouped:
-    """Both sides may continue along one variable, so they take turns: in each round, until they have so many cells."""
+    """Both sides may continue along one variable, so they take turns: in each round, until they have so many cells.
+
+    `tile` has the sides of the tiles that will be cut from them.
+    """
     (*_, across), target, _ = statement
     read, sources, targets = main_read(statement), [along], [across]
-    # In a group, each row would look up where it lies against the border.
+    # One that meets a border stays out of any group, where each row would have to look its guards up.
     is_alone = across.extent >= 8 and any(across in position.vars for position, _ in guards(statement))
     for source_cells, target_cells in rounds:
         sources = contiguous_group(read, along, [var for var in statement.vars if var not in targets], source_cells)

@@ -73,12 +73,13 @@ def _has_rows(statement: Statement, read: Read, target: Target) -> bool:
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
     if step * size <= distance:
         return True
-    if inner.extent < min(8, nearest.extent):  # too short, unless tiles would group them, and look their guards up
+    if inner.extent < min(8, nearest.extent):
+        # Such short rows are slow, but a tile that groups them across a border would look up each row's guards.
         is_grouped = nearest is not statement.vars[-2]
         return is_grouped and is_large(statement) and any(nearest in knot for knot in knots(statement))
     # Before AVX-512, picking every fourth item takes many shuffles. Only odd pixels would waste more in tiles.
     is_sparse = step >= 4 and distance == size <= 4 and (nearest.extent > step or step in (4, 8))
-    fills_lanes = nearest.extent * size >= 16 or step == 8 <= nearest.extent
+    fills_lanes = nearest.extent * size >= 16 or min(step, nearest.extent) >= 8
     return not (is_sparse and fills_lanes and target.vector_bytes < 64 and is_large(statement))
 
 

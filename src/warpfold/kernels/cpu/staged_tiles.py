@@ -16,8 +16,10 @@ from warpfold.kernels.structure import ceil_power, floor_power, main_read
 from warpfold.program.index import Index, Var
 from warpfold.program.statement import Statement
 
-SOURCE_BYTES, TARGET_BYTES = 256, 1024  # of each row that a task reads, in the target's items, and that it writes
-SHORTEST_ROW, WHOLE_ROW = 2 * LINE, 1536  # that repays a stage, and that is not cut among tasks
+SOURCE_BYTES = 256  # that a task reads of each row, counted in the target's items
+TARGET_BYTES = 1024  # that it writes of each row
+WHOLE_ROW = 1536  # up to which it writes all of a row instead
+SHORTEST_ROW = 2 * LINE  # that repays a stage
 ROWS_STAGE_BYTES = 144 << 10
 
 
@@ -25,46 +27,47 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
     if not _repays_a_stage(statement, along):
         return None
     size, item = statement.target.format.size, main_read(statement).format.size
-    most = max(width // ceil_power(item), 2), min(LINE // ceil_power(size), 16)
-    sides = grouped(statement, along, [(16, 16), (SOURCE_BYTES // size, TARGET_BYTES // size)], most)
-    tiling, along, across, table = sides
-    if along.extent * item < SHORTEST_ROW or across.extent <= WAYS:
+    tile = max(width // ceil_power(item), 2), min(LINE // ceil_power(size), 16)
+    groups = grouped(statement, along, [(16, 16), (SOURCE_BYTES // size, TARGET_BYTES // size)], tile)
+    tiling, along, across, table = groups
+    if along.extent * item < SHORTEST_ROW or across.extent <= WAYS:  # so few rows cannot compete
         return None
-    if across.extent * size < SHORTEST_ROW and not _rows_join(sides):
+    if across.extent * size < SHORTEST_ROW and not _rows_join(groups):
         return None
-    lane, row = [tiling.tile(var, floor_power(min(var.extent, side))) for var, side in zip((along, across), most)]
-    return _in_tasks(sides, tiling.phase(lane, row)._replace(skips_masks=True))._replace(table=table)
+    lane, row = [tiling.tile(var, floor_power(min(var.extent, side))) for var, side in zip((along, across), tile)]
+    return _in_tasks(groups, tiling.phase(lane, row)._replace(skips_masks=True))._replace(table=table)
 
 
 def _repays_a_stage(statement: Statement, along: Var) -> bool:
-    """If it fills half the caches, unless its rows are so regular that plain tiles stream as well."""
+    """On such a CPU, if it fills half the caches, unless its rows are so regular that plain tiles stream as well."""
     (*_, across), target, _ = statement
-    has_rows = target.address.terms.get(across) == target.format.size and target.address.terms.get(along, 0) > 0
-    if statement.sums or not (has_rows and targets.host().streams_slowly and outgrows_caches(statement, 0.5)):
+    is_dense = target.address.terms.get(across) == target.format.size and target.address.terms.get(along, 0) > 0
+    if statement.sums or not (is_dense and targets.host().streams_slowly and outgrows_caches(statement, 0.5)):
         return False
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
     return competes or is_reread(statement) or not is_streamed(statement, transposes=True)
 
 
-def _rows_join(sides: Grouped) -> bool:
-    """Whether the target's rows are short and follow each other, and may lie like that in the stage too."""
-    target = sides.tiling.statement.target
-    length = sides.across.extent * target.format.size
-    return target.address.terms.get(sides.along) == length <= WHOLE_ROW and length % (4 * LINE) != 0
+def _rows_join(groups: Grouped) -> bool:
+    """Whether the target's rows are short and follow each other, and would not compete if the stage had no gaps."""
+    target = groups.tiling.statement.target
+    length = groups.across.extent * target.format.size
+    return target.address.terms.get(groups.along) == length <= WHOLE_ROW and length % (4 * LINE) != 0
 
 
-def _in_tasks(sides: Grouped, phase: Phase) -> Schedule:
-    """The last loop runs along the source's rows."""
-    (tiling, along, across, _), (row,) = sides, phase.unrolled
+def _in_tasks(groups: Grouped, phase: Phase) -> Schedule:
+    """The schedule whose tasks each fill a stage. Its last loop runs along the source's rows."""
+    (tiling, along, across, _), (row,) = groups, phase.unrolled
     target, size = tiling.statement.target, tiling.statement.target.format.size
     align(tiling, main_read(tiling.statement), transposes=True)
-    if _rows_join(sides):
+    if _rows_join(groups):
         outer, pitch = tiling.loops.pop(across).in_blocks(across.extent), across.extent * size
     else:
         align(tiling, target, transposes=True)
         longest = WHOLE_ROW if across.extent * size <= WHOLE_ROW else TARGET_BYTES
         outer = tiling.loops.pop(across).in_blocks(-(-longest // (row.extent * size)))
-        pitch = (outer.block * row.extent * size // LINE + 1 | 1) * LINE  # an odd number of lines, with a gap
+        # An odd number of lines. It must leave a gap, since rows without one are flushed as a single run.
+        pitch = ((outer.block * row.extent * size // LINE + 1) | 1) * LINE
     rows = min(max(SOURCE_BYTES // size, STAGE_BYTES // pitch), ROWS_STAGE_BYTES // pitch)
     inner = tiling.loops.pop(along).in_blocks(rows // phase.lane.extent)
     stage = target._replace(address=Index(0, {inner.var: pitch, phase.lane: pitch, outer.var: size, row: size}))

@@ -7,14 +7,14 @@ from warpfold.kernels.cpu.lines import LINE
 from warpfold.kernels.cpu.staged_tiles import ROWS_STAGE_BYTES
 from warpfold.kernels.cpu.streaming import STAGE_BYTES
 from warpfold.kernels.indexing import Point
-from warpfold.kernels.memory import Memory
+from warpfold.kernels.memory import Memory, Stage
 from warpfold.kernels.template import Access, Stretch
 
 _ROWS_AHEAD = 8  # a store that has to wait for its line holds up all the streamed ones behind it
 
 
-def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: Callable[[Value | None], None]) -> None:
-    """Write the tiles from `first` to `last`. `compute` stores them one by one, counting from a base if given one."""
+def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: Callable[[Stage | None], None]) -> None:
+    """Write the tiles from `first` to `last`. `compute` stores them one by one, in a stage if given one."""
     body = memory.body
     extents = {**dict(body.unrolled), body.lane: body.lanes}
     first = Point({**first.values, **dict.fromkeys(extents, 0)})
@@ -27,7 +27,7 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
     target = memory.span(stretch.target, start, size)
     if (source := stretch.source) is None:
         memory.check(size <= STAGE_BYTES)
-        _streamed(target, size, lambda stage: compute(memory.code.offset(stage, -start)))
+        _streamed(target, size, lambda stage: compute(Stage(stage, start, size)))
         return
     low, high = (memory.indexer.index(source.address, point) for point in (first, last))
     memory.code.branch(
@@ -48,7 +48,7 @@ def _streamed(target: Value, size: Value, fill: Callable[[Value], None]) -> None
 
 
 def _streamed_rows(
-    target: Access, stage: Access, memory: Memory, first: Point, last: Point, compute: Callable[[Value], None]
+    target: Access, stage: Access, memory: Memory, first: Point, last: Point, compute: Callable[[Stage], None]
 ) -> None:
     """Have a stage of many rows filled, and flush each. The last loop and the lanes both step from row to row."""
     code, indexer, body = memory.code, memory.indexer, memory.body
@@ -57,8 +57,8 @@ def _streamed_rows(
     start, row_end, end = (indexer.index(stage.address, point) for point in (first, first_row_end, last))
     size, whole = row_end - start + stage.size, end - start + stage.size
     memory.check(whole <= ROWS_STAGE_BYTES)
-    base = code.offset(code.heap(ROWS_STAGE_BYTES), -start)
-    compute(base)
+    block = code.heap(ROWS_STAGE_BYTES)
+    compute(Stage(block, start, whole))
     rows = indexer.number(body.lanes) + last.values[along] - first.values[along]
     is_joined = whole.equals(rows * size)  # the stage has no gaps only if the target has none
     rows, size = where(is_joined, 1, rows), where(is_joined, whole, size)
@@ -66,7 +66,7 @@ def _streamed_rows(
         later = first.bind(body.lane, minimum(row + _ROWS_AHEAD, rows - 1))
         _prefetch_ragged_ends(memory.span(target, indexer.index(target.address, later), size), size)
         here, there = (indexer.index(access.address, first.bind(body.lane, row)) for access in (stage, target))
-        _flush(memory.span(target, there, size), code.offset(base, here), size)
+        _flush(memory.span(target, there, size), code.offset(block, here - start), size)
 
 
 def _prefetch_ragged_ends(target: Value, size: Value) -> None:
