@@ -6,6 +6,7 @@ import functools
 import importlib
 import importlib.util
 import reprlib
+import types
 
 import ml_dtypes  # noqa: F401  (teaches NumPy the names "bfloat16" and "float8_...")
 import numpy as np
@@ -15,7 +16,7 @@ from numpy.lib.array_utils import byte_bounds
 import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.kernels import abstraction
-from warpfold.kernels.cpu import lines, passes, streaming
+from warpfold.kernels.cpu import lines, passes, staged_tiles, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.launch import executable
 from warpfold.runtime import caches
@@ -80,6 +81,15 @@ def no_caches(wanted=True):
 def all_large():
     """Gives small arrays the CPU's kernels that only a large call repays."""
     return planning_with((lines, "LARGE", 0), (passes, "APART", 0))
+
+
+@contextlib.contextmanager
+def staging_rows():
+    """On any CPU, plans every transposition through a stage of many rows if it can, and gives the schedules."""
+    zen3 = types.SimpleNamespace(host=lambda: types.SimpleNamespace(streams_slowly=True))
+    unstreamed = staged_tiles, "is_streamed", lambda *args, **options: False
+    with no_caches(), planning_with((staged_tiles, "targets", zen3), unstreamed), schedules_chosen() as chosen:
+        yield chosen
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ import re
 import shutil
 import subprocess
 import sys
-import types
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +24,7 @@ from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES, STAGED_IN_ROWS
 from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cpu import frame, schedules, staged_tiles
+from warpfold.kernels.cpu import frame, schedules
 from warpfold.launch import executable
 from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
@@ -66,11 +65,7 @@ def test_the_kernels_of_large_calls(backend, rng, name):
 
 @pytest.fixture
 def staging_rows():
-    """Plans every transposition through a stage of many rows if it can, and gives the schedules."""
-    zen3 = types.SimpleNamespace(host=lambda: types.SimpleNamespace(streams_slowly=True))
-    unstreamed = staged_tiles, "is_streamed", lambda *args, **options: False
-    planning = backends.planning_with((staged_tiles, "targets", zen3), unstreamed)
-    with backends.no_caches(), planning, backends.schedules_chosen() as chosen:
+    with backends.staging_rows() as chosen:
         yield chosen
 
 

@@ -10,13 +10,12 @@ import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import generate
+from tests import backends, generate
 from tests.compare import assert_same
 from tests.processes import HANG, in_new_process, large_batch, prepared, run_all, run_in_a_fork
 from tests.samples import each_sample
 from warpfold.arrays import eager
-from warpfold.kernels.cpu import streaming
-from warpfold.runtime import caches, threads
+from warpfold.runtime import threads
 
 pytestmark = pytest.mark.backends("numpy")
 
@@ -193,11 +192,13 @@ def test_a_forked_child_finishes(scenario, tmp_path):
 def move_on_a_small_stack():
     x, cols = np.arange(2048 * 3072, dtype="float32").reshape(3072, 2048), np.ones((4, 25, 200 * 200), "float32")
     calls = [lambda: wf.permute(x), lambda: wf.fold(cols, (200, 200), 5, padding=2)]
-    streaming.is_streamed, caches.last_level_bytes = lambda *args, **options: False, lambda: 0  # on any CPU
-    expected = [call() for call in calls]  # LLVM has needs of its own
-    threading.stack_size(64 << 10)
-    with concurrent.futures.ThreadPoolExecutor(1) as pool:
-        print(*[np.array_equal(pool.submit(call).result(), each) for call, each in zip(calls, expected)])
+    with backends.staging_rows() as chosen:
+        expected = [call() for call in calls]  # LLVM has needs of its own
+        assert chosen[0].inner.stage
+        assert chosen[1].phases[0].passes
+        threading.stack_size(64 << 10)
+        with concurrent.futures.ThreadPoolExecutor(1) as pool:
+            print(*[np.array_equal(pool.submit(call).result(), each) for call, each in zip(calls, expected)])
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other systems refuse so small a stack")

@@ -50,7 +50,7 @@ class Inner(NamedTuple):
 
     loops: int
     treatment: Literal["staged", "copied", "located"]
-    stage: Read | None = None  # where the phase stores instead, if that holds pieces of many rows, closer together
+    stage: Read | None = None  # where the phase stores instead, if that holds pieces of many rows at its own pitch
 
 
 class Schedule(NamedTuple):

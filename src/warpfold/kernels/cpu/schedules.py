@@ -47,7 +47,7 @@ def schedule(statement: Statement, target: Target) -> Schedule:
         return (is_sparse and _shuffle(statement, target, 1)) or phases(statement, period, lanes)
     size = read.format.size
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
-    if _has_rows(statement, read, target):
+    if _has_rows(statement, read, nearest, distance, target):
         if _has_many_seams(statement, read, lanes, target):
             return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
         accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for each row
@@ -64,13 +64,12 @@ def schedule(statement: Statement, target: Target) -> Schedule:
     return table or _general(statement)
 
 
-def _has_rows(statement: Statement, read: Read, target: Target) -> bool:
-    """Whether lanes along the target's rows do better than a transposition, which has them along the source's."""
+def _has_rows(statement: Statement, read: Read, nearest: Var, distance: int, target: Target) -> bool:
+    """Whether lanes along the target's rows beat lanes along the source's `nearest` variable, `distance` apart."""
     inner, size = statement.vars[-1], read.format.size
     stride = slope(read.address, inner)
     if stride is None or stride % size or (step := abs(stride) // size) > MAX_STEP:
         return False
-    nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
     if step * size <= distance:
         return True
     if inner.extent < min(8, nearest.extent):
