@@ -21,6 +21,7 @@ from warpfold.program.steps import Input, Step
 from warpfold.program.text import loads
 
 Builder = Callable[..., Step | tuple[Step, ...]]  # takes a step for each array, then the other arguments
+Key = tuple[Hashable, ...]
 MAX_PLANS = 1024
 _MAX_FROZEN = 1 << 20  # cells of an argument, such as a fill, that a key may copy
 _plans: dict[Hashable, Plan] = {}
@@ -39,9 +40,9 @@ def call(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any, ...], 
     x = arrays[0]
     try:
         # Unlike a hash, `marshal` tells 0 from -0.0 and False, takes lists, and is no slower.
-        key: Hashable = builder, dumps(arguments, 2), libraries[type(x)].signature(x)
+        key: Key = builder, dumps(arguments, 2), libraries[type(x)].signature(x)
         if len(arrays) > 1 or out is not None:
-            key = key, _signatures(arrays[1:], out)
+            key += _signatures(arrays[1:], out)
         plan = _plans[key]
     except (KeyError, TypeError, ValueError):
         plan = None
@@ -106,8 +107,11 @@ def forget_plans() -> None:
     _plans.clear()
 
 
-def _signatures(arrays: Sequence[Array], out: Array | None) -> Hashable:
-    return out is None or libraries[type(out)].signature(out), *[libraries[type(x)].signature(x) for x in arrays]
+def _signatures(arrays: Sequence[Array], out: Array | None) -> Key:
+    signatures: Key = (out is None or libraries[type(out)].signature(out),)
+    for x in arrays:  # a comprehension takes twice as long
+        signatures += (libraries[type(x)].signature(x),)
+    return signatures
 
 
 def _call_slowly(builder: Builder, given: tuple[Any, ...], arguments: tuple[Any, ...], out: Any) -> Any:
@@ -143,7 +147,7 @@ def _key(builder: Builder, arrays: Sequence[Array], arguments: tuple[Any, ...], 
         first, others = libraries[type(arrays[0])].signature(arrays[0]), _signatures(arrays[1:], out)
         hash((first, others))
         key = builder, dumps(arguments, 2) if _is_plain(arguments) else _frozen(arguments), first
-        return (key, others) if len(arrays) > 1 or out is not None else key
+        return key + others if len(arrays) > 1 or out is not None else key
     except (KeyError, TypeError, RecursionError):
         return None
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -9,11 +10,13 @@ from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, librar
 from warpfold.launch import executable
 from warpfold.program import build
 from warpfold.program.lowering import Buffer, Program, lower
+from warpfold.program.matrices import is_plainly_usable
 from warpfold.program.recipe import Recipe, identity, in_order
 from warpfold.program.steps import Input, Step
 from warpfold.program.warp import Matrices
 
 checked_target: str | None = None  # see `warpfold.checking`
+_FEW_MATRICES = 8
 
 
 class Call:
@@ -164,13 +167,18 @@ def _matrix_check(
     step: Matrices, used: list[int], recipe: Recipe, arrays: Sequence[Array]
 ) -> Callable[[Sequence[Array]], None]:
     (given,) = step.operands
-    views = [(k, _eager_library(arrays[k]).host_view) for k in used]
+    is_few, first = 0 < math.prod(given.shape[:-2]) <= _FEW_MATRICES, used[0]
+
+    def check(matrices: Array) -> None:
+        if not (is_few and is_plainly_usable(matrices.tolist(), step.invert)):
+            step.check(_eager_library(matrices).host_view(matrices))
+
     if type(given) is Input:
-        ((position, view),) = views
-        return lambda arrays: step.check(view(arrays[position]))
+        return lambda arrays: check(arrays[first])
+    views = [(k, _eager_library(arrays[k]).host_view) for k in used]
     part = Recipe(recipe.name, tuple([recipe.inputs[k] for k in used]), (given,))
     compute = plan(part, [view(arrays[position]) for position, view in views], None)
-    return lambda arrays: step.check(compute([view(arrays[position]) for position, view in views], None))
+    return lambda arrays: check(compute([view(arrays[position]) for position, view in views], None))
 
 
 def _eager_library(x: Array) -> EagerLibrary:

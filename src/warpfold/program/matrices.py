@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 Matrix = Sequence[Sequence[Any]]  # of floats, arrays or generated values
 _OTHERS = (1, 2), (2, 0), (0, 1)  # than each of three rows or columns
-_FEW = 8  # matrices, up to which Python's floats are quicker than NumPy
+_TAME = 1 << 17  # up to which a determinant of integers is exact in floats too
 _COMPLAINTS = (
     "is not finite",
     "is not affine: the last row of a square matrix must be (0, ..., 0, 1)",
@@ -38,16 +39,20 @@ def adjugate(matrix: Matrix) -> tuple[Matrix, Any]:
     return rows, determinant(matrix)
 
 
+def is_plainly_usable(given: list[Any], invert: bool) -> bool:
+    """Whether `check` is sure to pass these nested lists. For a few matrices, Python is quicker than NumPy."""
+    if type(given[0][0]) is not list:
+        return sum(starmap(math.hypot, given)) < _TAME and True not in _faults(given, invert)
+    for each in given:  # noqa: SIM110  # `all` would take half as long again
+        if not is_plainly_usable(each, invert):
+            return False
+    return True
+
+
 def check(given: NDArray[Any], invert: bool) -> None:
-    """Refuse the first matrix of a stack that a warp cannot use. On the path of every call."""
+    """Refuse the first matrix of a stack that a warp cannot use."""
     shape = given.shape
     stack = given.astype(float, copy=False).reshape(-1, shape[-2], shape[-1])
-    if len(stack) <= _FEW:
-        for matrix in stack.tolist():
-            if not math.isfinite(sum(map(sum, matrix))) or True in _faults(matrix, invert):
-                break
-        else:
-            return
     with np.errstate(all="ignore"):
         faults = ~np.isfinite(stack), *_faults(stack.transpose(1, 2, 0), invert)
     for wrong, complaint in zip(faults, _COMPLAINTS):
