@@ -22,6 +22,7 @@ from warpfold.program.values import REACH, Apply, Literal, Picked, Position, Rea
 
 _NARROW = (1 << 31) - (1 << 16)  # what 32-bit indices hold, with room for literal offsets
 _UNROLLED_WINDOWS = 4
+_NO_HORIZON = 1 << 62
 
 
 class Kernel(NamedTuple):
@@ -49,8 +50,10 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     phases = [first._replace(statement=first.statement._replace(target=stage))] if stage else schedule.phases
     bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in phases])
     counters = tuple([_counter(loop, first, accesses) for loop in schedule.loops])
-    prefetched = tuple(map(accesses.first, schedule.prefetched))
-    horizon = parameters.number(schedule.horizon) if prefetched else None
+    prefetched = [
+        (accesses.first(read), parameters.number(schedule.horizons.get(read.buffer, _NO_HORIZON)))
+        for read in schedule.prefetched
+    ]
     stretch = _stretch(schedule.inner, first.statement, accesses)
     passes = counters[-1].iterations if first.passes else None
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
@@ -66,8 +69,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         thread=parameters.optional(schedule.thread),
         shared_bytes=schedule.shared_bytes,
         slots=len(parameters.numbers),
-        prefetched=prefetched,
-        horizon=horizon,
+        prefetched=tuple(prefetched),
         streamed_bytes=schedule.streamed_bytes,
         inner_loops=inner_loops,
         stretch=stretch,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from warpfold.program.index import Index, Substitution, Var, border, term
@@ -60,7 +60,7 @@ class Schedule(NamedTuple):
     thread: Var | None = None  # for a GPU block whose threads share a task
     shared_bytes: int = 0
     prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
-    horizon: int = 1 << 62  # bytes past an access beyond which nothing is prefetched
+    horizons: Mapping[int, int] = {}  # for some of their buffers, the most bytes past an access that are asked for
     streamed_bytes: int = 0  # of each store past the caches, a line or a piece of one; 0 if there are none
     table: bytes = b""
     inner: Inner | None = None

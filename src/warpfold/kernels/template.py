@@ -213,8 +213,7 @@ class Template(NamedTuple):
     thread: int | None
     shared_bytes: int
     slots: int
-    prefetched: tuple[Access, ...]
-    horizon: Param | None
+    prefetched: tuple[tuple[Access, Param], ...]  # each with its horizon
     streamed_bytes: int
     inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None

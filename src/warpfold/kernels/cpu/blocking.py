@@ -7,7 +7,6 @@ which the hardware's prefetchers cannot foresee.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
@@ -20,10 +19,10 @@ from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-HORIZON = 2048  # where each side is one forward stream; lines asked for 16 KB ahead made cached copies a third slower
+HORIZON = 2048  # along a forward stream; lines asked for 16 KB ahead made cached copies a third slower
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
-ROWS, TARGET_ROWS = Box(1024, 1024), Box(0, PAGE)
+ROWS, TARGET_ROWS = Box(1024, 1024, scattered=2 * PAGE), Box(0, PAGE)
 TILES, STREAMED_TILES, COMPETING_TILES = Box(512, 256), Box(1024, 128), Box(768, 0)
 REREAD_TILES = Box(LINE, 1024)
 
@@ -59,9 +58,11 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
     streamed = 0 if not streams else LINE if transposes else streaming.PIECE
     schedule = plain._replace(loops=list(walk.in_tasks(tiling.loops, box).values()), streamed_bytes=streamed)
+    if transposes or statement.sums:
+        return schedule
     is_forward = walk.is_in_order and all(stride > 0 for stride in walk.read.address.terms.values())
-    has_horizon = is_forward and not transposes and not statement.sums
-    return schedule._replace(horizon=_horizon(plain.prefetched, phase)) if has_horizon else schedule
+    forward = plain.prefetched if is_forward else plain.prefetched[-1:]  # tasks follow the target's order
+    return schedule._replace(horizons={read.buffer: _horizon(read, phase) for read in forward})
 
 
 def fresh_source(statement: Statement, transposes: bool) -> list[Read]:
@@ -74,10 +75,9 @@ def fresh_source(statement: Statement, transposes: bool) -> list[Read]:
     return [] if is_needless or read is target else [read]
 
 
-def _horizon(prefetched: Sequence[Read], phase: Phase) -> int:
+def _horizon(read: Read, phase: Phase) -> int:
     """Past all of a phase's unrolled copies, or each would ask for what the next one is already loading."""
-    reaches = [read.address.terms.get(var, 0) * var.extent for read in prefetched for var in phase.unrolled]
-    return max([HORIZON, *reaches])
+    return max([HORIZON, *[read.address.terms.get(var, 0) * var.extent for var in phase.unrolled]])
 
 
 def _box_of_tiles(statement: Statement, read: Read) -> Box:

@@ -21,7 +21,8 @@ class Box(NamedTuple):
 
     source: int  # contiguous there
     target: int
-    in_order: int = 16384  # in all, if each side is a single stream; else a page
+    in_order: int = 16384  # in all, if each side is a single stream
+    scattered: int = PAGE  # in all, if not
 
 
 class Walk:
@@ -72,7 +73,7 @@ class Walk:
         for var in cells:
             widen(var, row)
             row = -(-row // cells[var])
-        whole = (box.in_order if self.is_in_order or has_phases else PAGE) // size
+        whole = (box.in_order if self.is_in_order or has_phases else box.scattered) // size
         for var in cells:
             widen(var, whole * cells[var] // math.prod(cells.values()))
         return cells

@@ -117,19 +117,22 @@ class _Task:
 def _prefetching(indexer: Indexer, buffers: Buffers, task: Value) -> Buffers:
     """The buffers, with the way to the next task's memory."""
     template = indexer.template
-    if template.horizon is None:
+    if not template.prefetched:
         return buffers
     starts = _task_start(indexer, task), _task_start(indexer, task + 1)
     here, there = [Point(dict(enumerate(start))).or_zero() for start in starts]
-    addresses = {each.buffer: each.address for each in template.prefetched}
-    steps = {k: indexer.index(address, there) - indexer.index(address, here) for k, address in addresses.items()}
+    ahead = {
+        access.buffer: minimum(
+            indexer.index(access.address, there) - indexer.index(access.address, here), indexer.number(horizon)
+        )
+        for access, horizon in template.prefetched
+    }
     moves = [(b - a, indexer.number(each.last)) for a, b, each in zip(*starts, template.counters)]
 
     def later(point: Point) -> Point:
         moved = {k: minimum(maximum(move + point.values[k], 0), last) for k, (move, last) in enumerate(moves)}
         return Point({**point.values, **moved})
 
-    ahead = {k: minimum(step, indexer.number(template.horizon)) for k, step in steps.items()}
     return buffers._replace(ahead=ahead, later=later)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE
@@ -102,7 +102,11 @@ def _blocks(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
     has_planes = channel and abs(target.get(channel, 0)) > LINE  # more streams of stores than the hardware follows
     ahead = _operands(phase) + [phase.statement.target] * bool(has_planes)
     horizon = BLOCK_WIDTH * max([abs(read.address.terms.get(rows, 0)) for read in ahead], default=0)
-    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=ahead, horizon=horizon)
+    return _prefetching(Schedule("sample", _in_box(tiling, sides), [phase]), ahead, horizon)
+
+
+def _prefetching(schedule: Schedule, reads: Sequence[Read], horizon: int) -> Schedule:
+    return schedule._replace(prefetched=reads, horizons={read.buffer: horizon for read in reads})
 
 
 def _operands(phase: Phase) -> list[Read]:
@@ -150,8 +154,8 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
 
 def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:
     """A row is located before the last `loops` of the box."""
-    inner, ahead = Inner(loops, "located"), [*_operands(phase), phase.statement.target]
-    return Schedule("sample", _in_box(tiling, sides), [phase], prefetched=ahead, horizon=1024, inner=inner)
+    located = Schedule("sample", _in_box(tiling, sides), [phase], inner=Inner(loops, "located"))
+    return _prefetching(located, [*_operands(phase), phase.statement.target], 1024)
 
 
 def _in_box(tiling: Tiling, sides: Sides) -> list[Loop]:
