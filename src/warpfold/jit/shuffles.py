@@ -1,6 +1,6 @@
 """Rearrangements of lanes across several vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
@@ -8,7 +8,7 @@ from llvmlite import ir
 
 from warpfold.jit.value import BOOL, I8, I32, Value, bits_in, integer, where
 
-_BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
+BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
@@ -42,7 +42,7 @@ def interleave(vectors: Sequence[Value], run: int = 1) -> list[Value]:
 
 def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
     """`interleave`, apart in each `span` lanes. There are at most that many vectors."""
-    count, block = len(vectors), max(8 * _BLOCK_BYTES // bits_in(vectors[0].element), 1)
+    count, block = len(vectors), max(8 * BLOCK_BYTES // bits_in(vectors[0].element), 1)
     if count <= block:
         return _zip_all(vectors, 1, span)
     # Transpose every square of blocks in place, then move whole blocks.
@@ -51,12 +51,53 @@ def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
     return regroup([row for same_block in zip(*pieces) for row in same_block], vectors[0].lanes)
 
 
+def every_nth(blocks: Sequence[Value], first: int, step: int) -> Value:
+    """Every `step`-th lane of consecutive blocks, from `first` on, with no shuffle that crosses a block.
+
+    A transposition undoes the even factor of the step. After that no two lanes have the same place in their blocks.
+    """
+    each, even = blocks[0].lanes, step & -step
+    by_phase = sorted(range(each), key=lambda lane: lane % even)
+    parted = [_in_blocks(concatenate(blocks[k::step]), by_phase) for k in range(step)]
+    rows = [_zip_all(parted[k : k + even], each // even, each)[first % even] for k in range(0, step, even)]
+    wanted = range(first // even, each * len(rows), len(rows))
+    merged = _merged(rows, {at % each: at // each for at in wanted})
+    return _in_blocks(merged, [at % each for at in wanted])
+
+
+def interleave_in_blocks(vectors: Sequence[Value]) -> list[Value]:
+    """`interleave` by the steps of `every_nth`, backwards. Only the last moves anything between blocks."""
+    count, each, rows = len(vectors), 8 * BLOCK_BYTES // bits_in(vectors[0].element), []
+    even = count & -count
+    # For each place in the result's blocks: the group of `even` vectors that fills it, and from which lane.
+    groups = [at % count // even for at in range(each * count // even)]
+    lanes = [at // count * even + at % even for at in range(len(groups))]
+    for zipped in zip(*[_zip_all(vectors[k : k + even], 1, each) for k in range(0, count, even)]):
+        orders = [{at % each: lanes[at] for at, group in enumerate(groups) if group == k} for k in range(len(zipped))]
+        moved = [_in_blocks(vector, [order[k] for k in range(each)]) for vector, order in zip(zipped, orders)]
+        rows += [_merged(moved, dict(enumerate(groups[at : at + each]))) for at in range(0, len(groups), each)]
+    return regroup([block for same in zip(*[_cut([row], each) for row in rows]) for block in same], vectors[0].lanes)
+
+
+def _in_blocks(vector: Value, order: Sequence[int], other: Value | None = None) -> Value:
+    """The same `pick` in each block."""
+    return vector.pick([start + lane for start in range(0, vector.lanes, len(order)) for lane in order], other)
+
+
+def _merged(vectors: Sequence[Value], sources: Mapping[int, int]) -> Value:
+    """Each place in a block, from the vector that `sources` names for it."""
+    merged = vectors[0]
+    for number, other in enumerate(vectors[1:], 1):
+        merged = _in_blocks(merged, [k + other.lanes * (sources[k] == number) for k in range(len(sources))], other)
+    return merged
+
+
 def dealt(count: int) -> list[int]:
     """An order of 64-bit lanes in which their 32-bit halves are parted, and put in order, without crossing blocks.
 
     For 8 lanes it is 0, 1, 4, 5, 2, 3, 6, 7.
     """
-    return sorted(range(count), key=lambda lane: lane % max(count // 2, 1) * 8 // _BLOCK_BYTES)
+    return sorted(range(count), key=lambda lane: lane % max(count // 2, 1) * 8 // BLOCK_BYTES)
 
 
 def regroup(vectors: Sequence[Value], lanes: int) -> list[Value]:
@@ -78,7 +119,7 @@ def blend(mask: Value, value: Value, other: Value, *, lanes: int) -> Value:
 
 def permute_bytes(windows: Sequence[Value], picks: Value, size: int) -> Value:
     """The bytes that `picks` name, as items of `size` bytes. Each of its parts has a window; see `Target`."""
-    width = max(windows[0].lanes, picks.lanes // len(windows), _BLOCK_BYTES)
+    width = max(windows[0].lanes, picks.lanes // len(windows), BLOCK_BYTES)
     count = width * len(windows)
     name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b"}[count] if width == 16 else f"avx512.permvar.qi.{8 * count}"
     table = concatenate([_lengthened(window, width) for window in windows])

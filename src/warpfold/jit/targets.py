@@ -46,6 +46,10 @@ class Target(NamedTuple):
     def has_bit_masks(self) -> bool:
         return self.vector_bytes == 64
 
+    def shuffles_in_blocks(self, size: int) -> bool:
+        """Whether its vectors have several blocks, and no one instruction moves items of `size` bytes between them."""
+        return size in {32: (1, 2, 4), 64: (1,)}.get(self.vector_bytes, ()) and not self.permutes_bytes
+
     def masks_loads(self, size: int) -> bool:
         """Whether a load of items of `size` bytes can leave lanes out, at no cost."""
         return size <= 8 and (self.has_bit_masks or (self.vector_bytes == 32 and size >= 4))

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from warpfold.jit.shuffles import concatenate, dealt, interleave, regroup
+from warpfold.jit.shuffles import BLOCK_BYTES, concatenate, dealt, every_nth, interleave, interleave_in_blocks, regroup
 from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
@@ -88,7 +88,8 @@ class Memory:
     def store(self, point: Point, vectors: Sequence[Value]) -> None:
         """Store one vector, or one for each value of the variable `across` the lanes."""
         access, code = self.body.target, self.code
-        interleaved = interleave(vectors) if len(vectors) > 1 else vectors
+        join = interleave_in_blocks if access.run and access.run.in_blocks else interleave
+        interleaved = join(vectors) if len(vectors) > 1 else vectors
 
         def by_run() -> None:
             assert access.run is not None
@@ -156,6 +157,9 @@ class Memory:
         if not run.step:
             return _padded(self.read(access, offset, literal, integer(access.size), run.align))
         first = sum(items * point.unrolled(name) for name, items in run.phase)
+        if run.in_blocks:
+            items = every_nth(self._blocks(access, run, offset, literal), first, abs(run.step))
+            return items.pick(range(items.lanes)[:: 1 if run.step > 0 else -1])
         first -= min(run.step, 0) * (self.body.lanes - 1)
         wanted = [first + lane * run.step for lane in range(self.body.lanes)]
         # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
@@ -164,6 +168,18 @@ class Memory:
         pieces = [self._items(access, offset, literal + at * access.size, each, run.align) for at in starts]
         whole = len(pieces) * each
         return concatenate(pieces).pick([at if at < whole - each else at + whole - run.items for at in wanted])
+
+    def _blocks(self, access: Access, run: Run, offset: Value, literal: int) -> list[Value]:
+        """A window, in blocks. If it ends inside the last, that one is loaded from earlier and shifted."""
+        size, each, bare = access.size, BLOCK_BYTES // access.size, self.prefetching({})
+        window = self._pointer(access.buffer, offset, literal, run.items * size, 1)
+        self._prefetch_ahead(access.buffer, window, run.items * size)
+        blocks = []
+        for at in range(0, self.body.lanes * abs(run.step), each):
+            start = min(at, run.items - each)
+            block = bare._items(access, offset, literal + start * size, each, 1)
+            blocks.append(block.pick([min(lane + at - start, each - 1) for lane in range(each)]))
+        return blocks
 
     def _items(self, access: Access, offset: Value, literal: int, count: int, align: int) -> Value:
         """Items of an odd size, such as RGB pixels, are padded to a power of two while they are in lanes."""

@@ -78,8 +78,7 @@ def _has_rows(statement: Statement, read: Read, nearest: Var, distance: int, tar
         return is_grouped and is_large(statement) and any(nearest in knot for knot in knots(statement))
     # Before AVX-512, picking every fourth item takes many shuffles. Only odd pixels would waste more in tiles.
     is_sparse = step >= 4 and distance == size <= 4 and (nearest.extent > step or step in (4, 8))
-    fills_lanes = nearest.extent * size >= 16 or min(step, nearest.extent) >= 8
-    return not (is_sparse and fills_lanes and target.vector_bytes < 64 and is_large(statement))
+    return not (is_sparse and nearest.extent * size >= 16 and target.vector_bytes < 64 and is_large(statement))
 
 
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:

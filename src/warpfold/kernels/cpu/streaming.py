@@ -47,9 +47,12 @@ def fills_lines(phase: Phase, period: int) -> bool:
     size = phase.statement.target.format.size
     if period > 1 and period > phase.unrolled[-1].extent and period * size % LINE:
         return False
-    strides = [phase.statement.target.address.terms.get(var, 0) for var in phase.unrolled if var.extent > UNROLL]
-    has_many_open_lines = targets.host().streams_slowly and any(stride % LINE and stride > PAGE for stride in strides)
-    return phase.lane.extent * size == LINE and not has_many_open_lines
+    copies = [(var.extent, phase.statement.target.address.terms.get(var, 1)) for var in phase.unrolled]
+    # Too many lines are open at once, or the open ones compete.
+    is_crowded = any(
+        stride % PAGE == 0 or (count > UNROLL and stride % LINE and stride > PAGE) for count, stride in copies
+    )
+    return phase.lane.extent * size == LINE and not (is_crowded and targets.host().streams_slowly)
 
 
 def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
