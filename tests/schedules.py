@@ -56,6 +56,7 @@ SCHEDULES = SAMPLES | {
 }
 # Each has a kernel of its own if it counts as large.
 AS_IF_LARGE = {
+    "unrolled-long-rows": sample("permute", "float16", (2, 5, 6, 104), (0, 2, 1, 3)),
     "competing-rows": sample("permute", "float32", (1, 70, 128), (0, 2, 1)),
     "nearly-competing-bytes": sample("permute", "uint8", (1, 67, 2051), (0, 2, 1)),
     "stepped-competing-rows": sample("unfold", "float16", (1, 1, 20_000), (70,), stride=256, dilation=2),

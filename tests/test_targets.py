@@ -152,6 +152,30 @@ def test_older_cpus(cpu):
     assert in_new_process(check_on_this_cpu, WARPFOLD_CPU=cpu)[-1] == cpu
 
 
+def check_shuffles_in_blocks():
+    """Against a protected page, since a window's last block and a padded pixel must not reach past the array."""
+    rng = np.random.default_rng(0)
+
+    def check(view, shape, dtype):
+        x = view(generate.in_layout(rng, generate.bits(rng, shape, dtype), "page-end"))
+        out = generate.blank_in_layout(rng, x.shape, x.dtype, "page-end")
+        assert_same(wf.permute(x, range(x.ndim), out=out), x)
+
+    for dtype, channels in itertools.product(["u1", "u2", "u4"], range(2, 9)):
+        check(np.transpose, (77, channels), dtype)
+        check(np.transpose, (channels, 77), dtype)
+        check(lambda x: x[::-1].T, (77, channels), dtype)
+        check(lambda x: x[:, -1], (77, channels), dtype)
+    for channels in (3, 5, 6, 7):
+        check(lambda x: x.swapaxes(0, 1), (19, 21, channels), "u1")
+    print(targets.host().shuffles_in_blocks(1))
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or targets.host().vector_bytes < 32, reason="needs AVX2")
+def test_channels_are_parted_and_joined_inside_blocks():
+    assert in_new_process(check_shuffles_in_blocks, WARPFOLD_CPU="haswell")[-1] == "True"
+
+
 def check_as_if_avx512():
     emulation.pretend_avx512()
     with backends.use("numpy") as backend:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
 
-from warpfold.jit.shuffles import BLOCK_BYTES
 from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.parameters import SMALL, Parameters
@@ -96,17 +95,8 @@ class Accesses:
             return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
         form, tests = self.parameters.form(start, read), self.parameters.tests(conditions)
-        tests += (self.parameters.test(room, form),) if room else ()
-        # LLVM does well with a few words, and worse the more bytes it has to choose from.
-        in_blocks = abs(step) > (4 if size == 4 else 1) and self._fills_blocks(lane, size, abs(step))
-        return t.Run(form, step, items, offsets, tests, align, kind, in_blocks)
-
-    def _fills_blocks(self, lane: Var, size: int, woven: int) -> bool:
-        """Whether the lanes are whole blocks that the target shuffles apart, when `woven` vectors interleave."""
-        return (
-            self.target.shuffles_in_blocks(size)
-            and lane.extent * size % BLOCK_BYTES == 0
-            and (woven & -woven) * size <= BLOCK_BYTES
+        return t.Run(
+            form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
         )
 
     def channels(self, read: Read, unrolled: Sequence[Var]) -> t.Access:
@@ -180,8 +170,7 @@ class Accesses:
         if usual > align and width == 1:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
         form, tests = self.parameters.form(start, target), self.parameters.tests(conditions)
-        in_blocks = width != ceil_power(width) and self._fills_blocks(lane, size, width)
-        return t.Run(form, stride // size, width * lane.extent, (), tests, align, in_blocks=in_blocks)
+        return t.Run(form, stride // size, width * lane.extent, (), tests, align)
 
     def _alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:
         """The power of two that every address is a multiple of. A CPU does not care, so its kernels do not differ."""

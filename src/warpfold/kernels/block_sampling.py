@@ -29,7 +29,9 @@ class BlockSampler(Sampler):
         """The samples of a tile as many rows high as a block."""
         body, wanted = self.memory.body, range(self.lanes)
         self.lanes = ceil_power(self.lanes)
-        self.memory = Memory(self.indexer, self.memory.buffers, body._replace(lanes=self.lanes), gpu=False)
+        self.memory = Memory(
+            self.indexer, self.memory.buffers, body._replace(lanes=self.lanes), self.memory.target, gpu=False
+        )
         first = points[0].bind(body.lane, 0)
         origin = [self.indexer.index(axis.position, first) for axis in self.node.axes]
         if self.node.border == "constant":

@@ -8,12 +8,14 @@ from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
-from warpfold.jit.shuffles import BLOCK_BYTES, concatenate, dealt, every_nth, interleave, interleave_in_blocks, regroup
-from warpfold.jit.value import I8, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
+from warpfold.jit.shuffles import concatenate, dealt, interleave, regroup
+from warpfold.jit.targets import Target
+from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
-from warpfold.kernels.structure import ceil_power, floor_power
+from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import Access, Body, Form, Param, Run, Test
+from warpfold.kernels.weaving import Weaver
 
 FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad accesses to go instead
 Guards = Sequence[Test]  # around the value being computed; where one fails, a load must stay safe but may be wrong
@@ -37,12 +39,15 @@ class Buffers(NamedTuple):
 
 
 class Memory:
-    def __init__(self, indexer: Indexer, buffers: Buffers, body: Body, *, gpu: bool) -> None:
+    def __init__(self, indexer: Indexer, buffers: Buffers, body: Body, target: Target, *, gpu: bool) -> None:
         self.code, self.indexer, self.buffers, self.body, self.gpu = indexer.code, indexer, buffers, body, gpu
+        self.target = target
 
     def prefetching(self, ahead: Mapping[int, Value | int]) -> Memory:
         """The same, but on a CPU each load from one of these buffers also asks for what lies that far on."""
-        return self if self.gpu else Memory(self.indexer, self.buffers._replace(ahead=ahead), self.body, gpu=False)
+        if self.gpu:
+            return self
+        return Memory(self.indexer, self.buffers._replace(ahead=ahead), self.body, self.target, gpu=False)
 
     def _aimed(self, access: Access, form: Form, point: Point) -> Memory:
         """The same, for an access at `form`. If a table places it, it has its own distance to the next task."""
@@ -88,8 +93,7 @@ class Memory:
     def store(self, point: Point, vectors: Sequence[Value]) -> None:
         """Store one vector, or one for each value of the variable `across` the lanes."""
         access, code = self.body.target, self.code
-        join = interleave_in_blocks if access.run and access.run.in_blocks else interleave
-        interleaved = join(vectors) if len(vectors) > 1 else vectors
+        interleaved = self._weaver(access).joined(vectors)
 
         def by_run() -> None:
             assert access.run is not None
@@ -157,39 +161,14 @@ class Memory:
         if not run.step:
             return _padded(self.read(access, offset, literal, integer(access.size), run.align))
         first = sum(items * point.unrolled(name) for name, items in run.phase)
-        if run.in_blocks:
-            items = every_nth(self._blocks(access, run, offset, literal), first, abs(run.step))
-            return items.pick(range(items.lanes)[:: 1 if run.step > 0 else -1])
-        first -= min(run.step, 0) * (self.body.lanes - 1)
-        wanted = [first + lane * run.step for lane in range(self.body.lanes)]
-        # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
-        each = run.items if self.gpu else floor_power(min(run.items, 64 // access.size))
-        starts = [min(at, run.items - each) for at in range(0, run.items, each)]
-        pieces = [self._items(access, offset, literal + at * access.size, each, run.align) for at in starts]
-        whole = len(pieces) * each
-        return concatenate(pieces).pick([at if at < whole - each else at + whole - run.items for at in wanted])
-
-    def _blocks(self, access: Access, run: Run, offset: Value, literal: int) -> list[Value]:
-        """A window, in blocks. If it ends inside the last, that one is loaded from earlier and shifted."""
-        size, each, bare = access.size, BLOCK_BYTES // access.size, self.prefetching({})
-        window = self._pointer(access.buffer, offset, literal, run.items * size, 1)
-        self._prefetch_ahead(access.buffer, window, run.items * size)
-        blocks = []
-        for at in range(0, self.body.lanes * abs(run.step), each):
-            start = min(at, run.items - each)
-            block = bare._items(access, offset, literal + start * size, each, 1)
-            blocks.append(block.pick([min(lane + at - start, each - 1) for lane in range(each)]))
-        return blocks
-
-    def _items(self, access: Access, offset: Value, literal: int, count: int, align: int) -> Value:
-        """Items of an odd size, such as RGB pixels, are padded to a power of two while they are in lanes."""
-        size, padded = access.size, ceil_power(access.size)
-        if size == padded:
-            return self.read(access, offset, literal, vector(integer(size), count), align)
-        packed = self.read(access, offset, literal, vector(I8, size * count), align)
-        return packed.pick([item * size + k % size for item in range(count) for k in range(padded)]).view(
-            integer(padded)
+        self._prefetch_ahead(
+            access.buffer, self.span(access, offset + literal, length := run.items * access.size), length
         )
+        read = partial(self.prefetching({}).read, access, offset)
+        return self._weaver(access).picked(lambda at, kind: read(literal + at, kind, run.align), run, first)
+
+    def _weaver(self, access: Access) -> Weaver:
+        return Weaver(self.target, access.size, self.body.lanes, gpu=self.gpu)
 
     def _load_shifted(self, access: Access, offset: Value, count: int) -> Value:
         """`count` words from any address, on a GPU, where loads must be aligned."""
@@ -296,9 +275,7 @@ class Memory:
         return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
 
     def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
-        item, padded = self.body.target.size, bits_in(value.element) // 8
-        if item < padded:
-            value = value.view(I8).pick([lane * padded + k for lane in range(value.lanes) for k in range(item)])
+        value = self._weaver(self.body.target).unpadded(value)
         code, buffer, size = self.code, self.body.target.buffer, _bytes_in(value.ir.type)
         pointer = self._pointer(buffer, offset, literal, size, align)
 

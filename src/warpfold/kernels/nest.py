@@ -38,4 +38,4 @@ def cells_back(indexer: Indexer, buffers: Buffers, counter: Counter, outer: dict
 
 
 def tile_evaluator(indexer: Indexer, buffers: Buffers, body: Body, target: Target, *, gpu: bool) -> Evaluator:
-    return Evaluator(Memory(indexer, buffers, body, gpu=gpu), Arithmetic(target))
+    return Evaluator(Memory(indexer, buffers, body, target, gpu=gpu), Arithmetic(target))

@@ -75,7 +75,7 @@ class PatchMemory(Memory):
     def __init__(self, square: Square, cells: Sequence[Value], lowest: int) -> None:
         """`lowest` is the least literal that a channel adds to an address."""
         sampler = square.sampler
-        super().__init__(sampler.indexer, sampler.memory.buffers, sampler.memory.body, gpu=False)
+        super().__init__(sampler.indexer, sampler.memory.buffers, sampler.memory.body, sampler.memory.target, gpu=False)
         self.sampler, self.square, self.patch, self.cells, self.lowest = sampler, square, square.patch, cells, lowest
 
     def gather(self, access: Access, point: Point, guards: Guards) -> Value:

@@ -161,7 +161,9 @@ class _Pixels(Memory):
         self.slots = ceil_power(self.channels)
         self.within = [min(slot, self.channels - 1) for slot in range(self.slots)]
         self.meant = [first + channel for first in range(0, lanes, self.channels) for channel in self.within]
-        super().__init__(given.indexer, given.buffers, given.body._replace(lanes=len(self.meant)), gpu=False)
+        super().__init__(
+            given.indexer, given.buffers, given.body._replace(lanes=len(self.meant)), given.target, gpu=False
+        )
 
     def spread(self, by_pixel: Value) -> Value:
         """Each pixel's value in all of its lanes."""

@@ -57,7 +57,6 @@ class Run(NamedTuple):
     conditions: tuple[Test, ...]
     align: int
     kind: Loading = "plain"
-    in_blocks: bool = False  # whether interleaved items are parted, or joined, by shuffles that stay inside blocks
 
 
 class Access(NamedTuple):

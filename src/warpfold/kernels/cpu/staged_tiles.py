@@ -27,7 +27,8 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
     if not _repays_a_stage(statement, along):
         return None
     size, item = statement.target.format.size, main_read(statement).format.size
-    tile = max(width // ceil_power(item), 2), min(LINE // ceil_power(size), 16)
+    stored = LINE if size == ceil_power(size) else width  # padded pixels are packed a vector at a time
+    tile = max(width // ceil_power(item), 2), min(stored // ceil_power(size), 16)
     groups = grouped(statement, along, [(16, 16), (SOURCE_BYTES // size, TARGET_BYTES // size)], tile)
     tiling, along, across, table = groups
     if along.extent * item < SHORTEST_ROW or across.extent <= WAYS:  # so few rows cannot compete

@@ -29,7 +29,7 @@ def outgrows_caches(statement: Statement, times: float) -> bool:
 
 def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     """Whether the result would not stay in the caches, so that storing past them saves reading it first."""
-    if statement.target.span < LEAST_STREAMED:
+    if statement.target.span < LEAST_STREAMED or LINE % statement.target.format.size:
         return False
     is_slow = targets.host().streams_slowly
     is_evicted = overflows(statement, 0.97 if is_slow else 0.9)
@@ -38,7 +38,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     nearest = by_stride(main_read(statement), statement.vars)[:1]
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
     if is_slow:
-        return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0
+        return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0 and pitch != COMPETING // 2
     return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
 
 

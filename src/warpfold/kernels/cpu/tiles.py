@@ -95,7 +95,8 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums or guards(statement):
         rows = min(rows, 16)  # likewise, each row has a load for every tap, and a way around the border
-    return lanes, min(lanes // 2 or 1, 16) if is_plain and not competes else lanes, rows
+    few = min(lanes // 2 or 1 if streams else LINE // 2 // ceil_power(read.format.size), lanes, 16)
+    return lanes, few if is_plain and not competes else lanes, rows
 
 
 def _group_cells(statement: Statement, along: Var, lanes: int, rows: int, *, streams: bool) -> list[Cells]:

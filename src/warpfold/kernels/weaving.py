@@ -1,0 +1,84 @@
+"""Generates the shuffles between items as they lie in memory and as they lie in lanes.
+
+Items of an odd size, such as RGB pixels, are padded to a power of two while they are in lanes. Where no instruction
+moves items between a vector's blocks, LLVM takes up to four times the instructions that are needed. There each block
+is loaded by itself, and shuffles stay inside it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from warpfold.jit.shuffles import BLOCK_BYTES, concatenate, every_nth, interleave, interleave_in_blocks
+from warpfold.jit.targets import Target
+from warpfold.jit.value import I8, I32, Type, Value, bits_in, integer, vector
+from warpfold.kernels.structure import ceil_power, floor_power
+from warpfold.kernels.template import Run
+
+Window = Callable[[int, Type], Value]  # loads what lies so many bytes into it
+
+
+class Weaver:
+    def __init__(self, target: Target, size: int, lanes: int, *, gpu: bool) -> None:
+        """For vectors of so many `lanes`, whose items have `size` bytes in memory."""
+        self.target, self.size, self.padded, self.lanes, self.gpu = target, size, ceil_power(size), lanes, gpu
+
+    def picked(self, window: Window, run: Run, first: int) -> Value:
+        """The items of a run, of which the lowest is item `first` of its window."""
+        step, order = abs(run.step), range(self.lanes)[:: 1 if run.step > 0 else -1]
+        if step > (4 if self.size == 4 else 1) and self._weaves_in_blocks(step):  # LLVM does well with a few words
+            return every_nth(self._blocks(window, run.items, self.lanes * step), first, step).pick(order)
+        # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
+        each = run.items if self.gpu else floor_power(min(run.items, 64 // self.size))
+        pieces = [self._items(window, min(at, run.items - each), each) for at in range(0, run.items, each)]
+        wanted, whole = [first + lane * step for lane in order], len(pieces) * each
+        return concatenate(pieces).pick([at if at < whole - each else at + whole - run.items for at in wanted])
+
+    def joined(self, vectors: Sequence[Value]) -> Sequence[Value]:
+        """Lane 0 of each vector, then lane 1 of each, and so on."""
+        if (count := len(vectors)) == 1:
+            return vectors
+        is_uneven = count != ceil_power(count)
+        return (interleave_in_blocks if is_uneven and self._weaves_in_blocks(count) else interleave)(vectors)
+
+    def unpadded(self, items: Value) -> Value:
+        size, padded = self.size, bits_in(items.element) // 8
+        if size >= padded:
+            return items
+        kept = [lane * padded + k for lane in range(items.lanes) for k in range(size)]
+        if not self._pads_in_blocks(items.lanes):
+            return items.view(I8).pick(kept)
+        half, opaque = len(kept) // 2, items.code.opaque
+        order = [kept[start + min(k, half - 1)] for start in (0, half) for k in range(BLOCK_BYTES)]
+        words = opaque(opaque(items.view(I8), "v").pick(order), "v").view(I32)
+        return words.pick([start + k for start in (0, words.lanes // 2) for k in range(half // 4)]).view(I8)
+
+    def _items(self, window: Window, first: int, count: int) -> Value:
+        size, start = self.size, first * self.size
+        if size == self.padded:
+            return window(start, vector(integer(size), count))
+        places = [item * size + k % size for item in range(count) for k in range(self.padded)]
+        if not self._pads_in_blocks(count):
+            return window(start, vector(I8, size * count)).pick(places).view(integer(self.padded))
+        overlap = 2 * BLOCK_BYTES - size * count
+        both = concatenate([window(start + at, vector(I8, BLOCK_BYTES)) for at in (0, BLOCK_BYTES - overlap)])
+        padded = both.pick([at + overlap * (k >= BLOCK_BYTES) for k, at in enumerate(places)])
+        return both.code.opaque(padded, "v").view(integer(self.padded))  # or LLVM merges it into a transposition
+
+    def _blocks(self, window: Window, length: int, count: int) -> list[Value]:
+        """The first `count` items. If the window's `length` ends inside a block, that is loaded earlier and shifted."""
+        each, blocks = BLOCK_BYTES // self.size, []
+        for at in range(0, count, each):
+            early = max(at + each - length, 0)
+            blocks.append(self._items(window, at - early, each).pick([min(k + early, each - 1) for k in range(each)]))
+        return blocks
+
+    def _weaves_in_blocks(self, count: int) -> bool:
+        """When `count` vectors are interleaved."""
+        fits = self.lanes * self.size % BLOCK_BYTES == 0 and (count & -count) * self.size <= BLOCK_BYTES
+        return fits and not self.gpu and self.target.shuffles_in_blocks(self.size)
+
+    def _pads_in_blocks(self, count: int) -> bool:
+        """When a vector has `count` items of an odd size."""
+        fits = count * self.padded == 2 * BLOCK_BYTES and count * self.size % 8 == 0 and self.padded < BLOCK_BYTES
+        return fits and not self.gpu and self.target.shuffles_in_blocks(1)
