@@ -26,7 +26,8 @@ class Weaver:
     def picked(self, window: Window, run: Run, first: int) -> Value:
         """The items of a run, of which the lowest is item `first` of its window."""
         step, order = abs(run.step), range(self.lanes)[:: 1 if run.step > 0 else -1]
-        if step > (4 if self.size == 4 else 1) and self._weaves_in_blocks(step):  # LLVM does well with a few words
+        is_easy = step <= (4 if self.size == 4 else 1 if run.phase else 2)  # enough for LLVM
+        if not is_easy and self._weaves_in_blocks(step):
             return every_nth(self._blocks(window, run.items, self.lanes * step), first, step).pick(order)
         # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
         each = run.items if self.gpu else floor_power(min(run.items, 64 // self.size))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from warpfold.kernels.cpu.lines import PAGE
+from warpfold.kernels.cpu.lines import PAGE, is_large
 from warpfold.kernels.cpu.patterns import period
 from warpfold.kernels.schedule import Loop, Tiling
 from warpfold.kernels.structure import by_stride, main_read
@@ -49,7 +49,9 @@ class Walk:
             block = -(-loop.count // (max(var.extent // cells[var], 1) if var in cells else 1))
             if var in cells and var not in self._strides:
                 block = self._in_periods(var, block, loop.count)
-            is_nested = nested < MAX_NEST and (block > 1 or len(loops) <= MAX_NEST)
+            # A loop of one iteration lets more sizes share a kernel, but as the innermost it can halve the speed.
+            is_spare = len(loops) > MAX_NEST or (not nested and loop.count == 1 and is_large(self.tiling.statement))
+            is_nested = nested < MAX_NEST and (block > 1 or not is_spare)
             shares[var] = loop._replace(block=block if is_nested else 0)
             nested += is_nested
         return shares
