@@ -111,15 +111,17 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
-    is_bare = may_unroll and statement.value is read and stride == size  # anything more gains from copies over planes
-    unrolled = 2 * UNROLL if is_bare and most * size < LINE else UNROLL
     between = [var for var in statement.vars[:-1] if read.address.terms.get(var) == size]  # the lanes, in the source
-    if between and between[0].extent * size <= abs(stride):
-        phase = tiling.phase(tiling.tile(inner, lanes), tiling.unroll(between[0], MAX_STEP))
-    elif vectors > unrolled or (lanes == most and not may_unroll):
-        phase = tiling.phase(tiling.tile(inner, lanes))
+    channels = [tiling.unroll(var, MAX_STEP) for var in between[:1] if var.extent * size <= abs(stride)]
+    unrolled = UNROLL
+    if channels:
+        unrolled = 2 if channels[0].extent <= UNROLL else 1
+    elif may_unroll and statement.value is read and stride == size and most * size < LINE:
+        unrolled = 2 * UNROLL  # with masks or a sum, copies over planes gain more
+    if vectors > unrolled or (lanes == most and not may_unroll):
+        phase = tiling.phase(tiling.tile(inner, lanes), *channels)
     else:
-        phase = tiling.phase(*tiling.vectors(inner, lanes, unrolled))
+        phase = tiling.phase(*tiling.vectors(inner, lanes, unrolled), *channels)
     is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
     # Copies would leave several streamed lines open at once.
     streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)
