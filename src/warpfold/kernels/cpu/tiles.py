@@ -7,7 +7,7 @@ from itertools import takewhile
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import strided_sum
 from warpfold.kernels.cpu.groups import Cells, grouped
-from warpfold.kernels.cpu.lines import LINE, has_whole_lines, is_large, rows_compete
+from warpfold.kernels.cpu.lines import LINE, WAYS, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.cpu.passes import LONGEST_RUN, SHORTEST_RUN
 from warpfold.kernels.cpu.patterns import guards, knots
 from warpfold.kernels.cpu.staged_tiles import staged_tiles
@@ -83,9 +83,12 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     (*_, across), target, _ = statement
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_plain = is_large(statement) and not statement.sums
-    competes = is_large(statement) and rows_compete(read.address.terms.get(across, 1))
+    is_few = across.extent <= WAYS  # such rows cannot compete, and are all held in registers
+    competes = is_large(statement) and not is_few and rows_compete(read.address.terms.get(across, 1))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
-    if competes and is_plain:
+    if is_few:
+        lanes = min(lanes, rows)
+    elif competes and is_plain:
         lanes = LINE // ceil_power(max(step, read.format.size)) or 1
     if streams and pitch % LINE == 0:  # only a whole line can stream
         rows = max(LINE // ceil_power(target.format.size), rows)
