@@ -93,7 +93,10 @@ class Indexer:
                 self._atom(number, point)
 
     def looks_up(self, form: Form) -> bool:
-        return any(name < 0 and self.template.atoms[~name].mode == "lookup" for name, _ in form.terms)
+        """Whether a table says how it moves from one iteration of a loop to the next."""
+        atoms = [self.template.atoms[~name] for name, _ in form.terms if name < 0]
+        keys = [name for atom in atoms if atom.mode == "lookup" for name, _ in atom.form.terms]
+        return any(name < len(self.template.counters) for name in keys)
 
     def holds(self, tests: Sequence[Test], point: Point) -> Value:
         results = [self.index(test.form, point).below(self.number(test.size)) for test in tests]
