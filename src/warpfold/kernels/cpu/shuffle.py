@@ -57,13 +57,19 @@ def shuffled(statement: Statement, target: Target, most: float) -> Shuffled | No
         return None
 
 
-def _run(statement: Statement, group: Sequence[Var], lanes: int, tied: Sequence[frozenset[Var]]) -> dict[Var, int]:
-    """The sides of a run of the target that fills its vectors well, slowest first."""
+def _run(
+    statement: Statement, group: Sequence[Var], lanes: int, tied: Sequence[frozenset[Var]], spare: float
+) -> dict[Var, int]:
+    """The sides of a run of the target that fills its vectors well, slowest first.
+
+    It takes in more seams only if it would otherwise waste more than `spare` lanes a cell.
+    """
     sides, cells = dict[Var, int](), 1
     for var in reversed(group):
         knot = next((knot for knot in tied if var in knot), None)
-        if cells >= lanes and (-cells % lanes <= cells // 4 or (knot and knot.isdisjoint(sides))):
-            break  # its vectors are full enough, or going on would add seams to the table
+        adds_seams = knot and knot.isdisjoint(sides)
+        if cells >= lanes and -cells % lanes <= cells * (spare if adds_seams else 0.25):
+            break
         side, wanted = var.extent, -(-lanes * (16 if knot else 4) // cells)  # a lookup needs more to repay it
         if side > 2 * wanted:
             unit = period(statement, var)
@@ -82,7 +88,7 @@ class _Block:
     def __init__(self, statement: Statement, group: Sequence[Var], lanes: int, target: Target, most: float) -> None:
         self.target, self.tiling, self.table = target, Tiling(statement), Table()
         tied = list(knots(statement))
-        sides = _run(statement, group, lanes, tied)
+        sides = _run(statement, group, lanes, tied, 1 if target.permutes_bytes else 0.5)
         self.tied = frozenset().union(*[knot for knot in tied if not knot.isdisjoint(sides)])
         self.loops: list[Patterns] = []
         run = []
