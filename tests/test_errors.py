@@ -150,12 +150,13 @@ def test_message_gives_the_value_and_what_would_be_right(backend, name, right):
 
 
 @pytest.mark.parametrize("value", [0, np.nan])
-def test_a_bad_host_matrix_is_named_by_its_index(backend, value):
-    x, matrices = np.zeros((40, 1, 6, 8), "float32"), np.tile(np.eye(2, 3), (40, 1, 1))
+@pytest.mark.parametrize("count", [6, 40])
+def test_a_bad_host_matrix_is_named_by_its_index(backend, value, count):
+    x, matrices = np.zeros((count, 1, 6, 8), "float32"), np.tile(np.eye(2, 3), (count, 1, 1))
     out = generate.blank(x.shape, x.dtype)
     backend(wf.warp_affine, x, matrix=matrices, out=np.zeros_like(x))  # A cached plan must not skip the check.
-    matrices[37, 0, 0] = value
-    with pytest.raises(ValueError, match=r"\b37\b"):
+    matrices[count - 3, 0, 0] = value
+    with pytest.raises(ValueError, match=rf"matrix\[{count - 3}\]"):
         backend(wf.warp_affine, x, matrix=matrices, out=out)
     assert (out.base == generate.POISON).all()
 

@@ -63,6 +63,14 @@ def test_the_kernels_of_large_calls(backend, rng, name):
         assert_same(AS_IF_LARGE[name].run(backend, x), AS_IF_LARGE[name].expected(x))
 
 
+@pytest.mark.parametrize("dtype, length", [("u2", 16), ("f4", 3), ("f4", 8), ("f8", 4)])
+@pytest.mark.backends("numpy", "cpu-checked")
+def test_short_padded_rows_of_interleaved_channels(backend, rng, dtype, length):
+    x, widths = generate.bits(rng, (30, length, 2), dtype).transpose(0, 2, 1), ((0, 0), (0, 0), (1, 1))
+    with backends.all_large():
+        assert_same(backend(wf.pad, x, widths), np.pad(x, widths))
+
+
 @pytest.fixture
 def staging_rows():
     with backends.staging_rows() as chosen:

@@ -250,3 +250,12 @@ def test_patches_follow_the_border(backend, rng, dtype, channels, interpolation,
         with checked("cuda"):
             expected = wf.warp_affine(x, matrix, (9, 35), **options)
         assert_same(backend(wf.warp_affine, x, matrix, (9, 35), **options), expected)
+
+
+def test_a_matrix_of_a_subclass_is_read_as_plain_numbers(rng):
+    class WithUnits(np.ndarray):
+        def tolist(self):
+            raise NotImplementedError
+
+    x = rng.random((4, 5))
+    assert_same(wf.warp_affine(x, np.eye(3).view(WithUnits)), x)

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+from warpfold.arrays import numpy as numpy_arrays
 from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, library_of
 from warpfold.launch import executable
 from warpfold.program import build
@@ -168,10 +169,11 @@ def _matrix_check(
 ) -> Callable[[Sequence[Array]], None]:
     (given,) = step.operands
     is_few, first = 0 < math.prod(given.shape[:-2]) <= _FEW_MATRICES, used[0]
+    library = _eager_library(arrays[first]) if type(given) is Input else numpy_arrays.LIBRARY
 
     def check(matrices: Array) -> None:
-        if not (is_few and is_plainly_usable(matrices.tolist(), step.invert)):
-            step.check(_eager_library(matrices).host_view(matrices))
+        if not (is_few and is_plainly_usable(library.host_lists(matrices), step.invert)):
+            step.check(library.host_view(matrices))
 
     if type(given) is Input:
         return lambda arrays: check(arrays[first])

@@ -52,9 +52,10 @@ def _transposed(vectors: Sequence[Value], span: int) -> list[Value]:
 
 
 def every_nth(blocks: Sequence[Value], first: int, step: int) -> Value:
-    """Every `step`-th lane of consecutive blocks, from `first` on, with no shuffle that crosses a block.
+    """Every `step`-th lane of consecutive blocks, from `first`, which is under `step`. No shuffle crosses a block.
 
-    A transposition undoes the even factor of the step. After that no two lanes have the same place in their blocks.
+    A transposition undoes the step's even factor, which a block must hold. Then no two wanted lanes have the same place
+    in their blocks: of RGBR GBRG BRGB, the reds are merged as they lie, and one shuffle puts them in order.
     """
     each, even = blocks[0].lanes, step & -step
     by_phase = sorted(range(each), key=lambda lane: lane % even)

@@ -47,7 +47,7 @@ class Target(NamedTuple):
         return self.vector_bytes == 64
 
     def shuffles_in_blocks(self, size: int) -> bool:
-        """Whether its vectors have several blocks, and no one instruction moves items of `size` bytes between them."""
+        """Whether no one instruction picks items of `size` bytes from all the blocks of two vectors."""
         return size in {32: (1, 2, 4), 64: (1,)}.get(self.vector_bytes, ()) and not self.permutes_bytes
 
     def masks_loads(self, size: int) -> bool:

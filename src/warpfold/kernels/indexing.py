@@ -92,8 +92,8 @@ class Indexer:
                 known.add(~number)
                 self._atom(number, point)
 
-    def looks_up(self, form: Form) -> bool:
-        """Whether a table says how it moves from one iteration of a loop to the next."""
+    def moves_by_table(self, form: Form) -> bool:
+        """Whether it has a lookup by a loop's variable, or by an atom, which may hold one."""
         atoms = [self.template.atoms[~name] for name, _ in form.terms if name < 0]
         keys = [name for atom in atoms if atom.mode == "lookup" for name, _ in atom.form.terms]
         return any(name < len(self.template.counters) for name in keys)

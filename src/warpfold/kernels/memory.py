@@ -52,7 +52,7 @@ class Memory:
     def _aimed(self, access: Access, form: Form, point: Point) -> Memory:
         """The same, for an access at `form`. If a table places it, it has its own distance to the next task."""
         later, index = self.buffers.later, self.indexer.index
-        if later and access.buffer in self.buffers.ahead and self.indexer.looks_up(form):
+        if later and access.buffer in self.buffers.ahead and self.indexer.moves_by_table(form):
             return self.prefetching({access.buffer: index(form, later(point)) - index(form, point)})
         return self
 
@@ -161,10 +161,9 @@ class Memory:
         if not run.step:
             return _padded(self.read(access, offset, literal, integer(access.size), run.align))
         first = sum(items * point.unrolled(name) for name, items in run.phase)
-        self._prefetch_ahead(
-            access.buffer, self.span(access, offset + literal, length := run.items * access.size), length
-        )
-        read = partial(self.prefetching({}).read, access, offset)
+        length = run.items * access.size
+        self._prefetch_ahead(access.buffer, self.span(access, offset + literal, length), length)
+        read = partial(self.prefetching({}).read, access, offset)  # its pieces do not ask again
         return self._weaver(access).picked(lambda at, kind: read(literal + at, kind, run.align), run, first)
 
     def _weaver(self, access: Access) -> Weaver:

@@ -1,8 +1,8 @@
 """Generates the shuffles between items as they lie in memory and as they lie in lanes.
 
 Items of an odd size, such as RGB pixels, are padded to a power of two while they are in lanes. Where no instruction
-moves items between a vector's blocks, LLVM takes up to four times the instructions that are needed. There each block
-is loaded by itself, and shuffles stay inside it.
+picks single bytes from all of a vector's blocks, LLVM finds long ways around that. There each block is loaded by
+itself, and shuffles stay inside it.
 """
 
 from __future__ import annotations
@@ -26,8 +26,7 @@ class Weaver:
     def picked(self, window: Window, run: Run, first: int) -> Value:
         """The items of a run, of which the lowest is item `first` of its window."""
         step, order = abs(run.step), range(self.lanes)[:: 1 if run.step > 0 else -1]
-        is_easy = step <= (4 if self.size == 4 else 1 if run.phase else 2)  # enough for LLVM
-        if not is_easy and self._weaves_in_blocks(step):
+        if not self._is_easy(run) and self._weaves_in_blocks(step):
             return every_nth(self._blocks(window, run.items, self.lanes * step), first, step).pick(order)
         # A window of an odd length is loaded in even pieces, and the last overlaps the one before it.
         each = run.items if self.gpu else floor_power(min(run.items, 64 // self.size))
@@ -43,12 +42,14 @@ class Weaver:
         return (interleave_in_blocks if is_uneven and self._weaves_in_blocks(count) else interleave)(vectors)
 
     def unpadded(self, items: Value) -> Value:
+        """The items as they lie in memory."""
         size, padded = self.size, bits_in(items.element) // 8
         if size >= padded:
             return items
         kept = [lane * padded + k for lane in range(items.lanes) for k in range(size)]
         if not self._pads_in_blocks(items.lanes):
             return items.view(I8).pick(kept)
+        # Each block is packed, then whole words are moved. LLVM would merge those steps into a slower one.
         half, opaque = len(kept) // 2, items.code.opaque
         order = [kept[start + min(k, half - 1)] for start in (0, half) for k in range(BLOCK_BYTES)]
         words = opaque(opaque(items.view(I8), "v").pick(order), "v").view(I32)
@@ -74,12 +75,16 @@ class Weaver:
             blocks.append(self._items(window, at - early, each).pick([min(k + early, each - 1) for k in range(each)]))
         return blocks
 
+    def _is_easy(self, run: Run) -> bool:
+        """Whether LLVM does as well by itself: with a few channels of words, or with every other item alone."""
+        return abs(run.step) <= (4 if self.size == 4 else 1 if run.phase else 2)
+
     def _weaves_in_blocks(self, count: int) -> bool:
         """When `count` vectors are interleaved."""
         fits = self.lanes * self.size % BLOCK_BYTES == 0 and (count & -count) * self.size <= BLOCK_BYTES
         return fits and not self.gpu and self.target.shuffles_in_blocks(self.size)
 
     def _pads_in_blocks(self, count: int) -> bool:
-        """When a vector has `count` items of an odd size."""
+        """When `count` items of 3 or 6 bytes fill two blocks. `opaque` takes only what a register holds."""
         fits = count * self.padded == 2 * BLOCK_BYTES and count * self.size % 8 == 0 and self.padded < BLOCK_BYTES
         return fits and not self.gpu and self.target.shuffles_in_blocks(1)

@@ -50,8 +50,8 @@ class Walk:
             if var in cells and var not in self._strides:
                 block = self._in_periods(var, block, loop.count)
             # A loop of one iteration lets more sizes share a kernel, but as the innermost it can halve the speed.
-            is_spare = len(loops) > MAX_NEST or (not nested and loop.count == 1 and is_large(self.tiling.statement))
-            is_nested = nested < MAX_NEST and (block > 1 or not is_spare)
+            is_idle_innermost = loop.count == 1 and not nested and is_large(self.tiling.statement)
+            is_nested = nested < MAX_NEST and (block > 1 or len(loops) <= MAX_NEST) and not is_idle_innermost
             shares[var] = loop._replace(block=block if is_nested else 0)
             nested += is_nested
         return shares

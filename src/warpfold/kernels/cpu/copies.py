@@ -37,7 +37,7 @@ def over_rows(tiling: Tiling, phase: Phase) -> Phase | None:
     if inner in tiling.loops or inner.extent * target.format.size > SHORT_ROW or not is_large(statement):
         return None
     tied, unrolled = next(knot for knot in knots(statement) if inner in knot), phase.unrolled
-    for var in reversed(outer):
+    for var in [var for var in reversed(outer) if var not in tiling.sides]:  # channels may be unrolled already
         if var in tied or math.prod([each.extent for each in (var, *unrolled)]) > PATCH_VECTORS:
             break
         unrolled = tiling.unroll(var, var.extent), *unrolled

@@ -111,17 +111,16 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
-    between = [var for var in statement.vars[:-1] if read.address.terms.get(var) == size]  # the lanes, in the source
-    channels = [tiling.unroll(var, MAX_STEP) for var in between[:1] if var.extent * size <= abs(stride)]
-    unrolled = UNROLL
-    if channels:
-        unrolled = 2 if channels[0].extent <= UNROLL else 1
-    elif may_unroll and statement.value is read and stride == size and most * size < LINE:
-        unrolled = 2 * UNROLL  # with masks or a sum, copies over planes gain more
-    if vectors > unrolled or (lanes == most and not may_unroll):
+    channel = next((var for var in statement.vars[:-1] if read.address.terms.get(var) == size), None)
+    if channel and channel.extent * size <= abs(stride):  # its items lie between the lanes
+        channels, at_once = [tiling.unroll(channel, MAX_STEP)], 2 if channel.extent <= UNROLL else 1
+    else:  # with masks or a sum, copies over planes gain more than a longer row
+        is_bare = may_unroll and statement.value is read and stride == size
+        channels, at_once = [], 2 * UNROLL if is_bare and most * size < LINE else UNROLL
+    if vectors > at_once or (lanes == most and not may_unroll):
         phase = tiling.phase(tiling.tile(inner, lanes), *channels)
     else:
-        phase = tiling.phase(*tiling.vectors(inner, lanes, unrolled), *channels)
+        phase = tiling.phase(*tiling.vectors(inner, lanes, at_once), *channels)
     is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
     # Copies would leave several streamed lines open at once.
     streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)

@@ -88,7 +88,7 @@ class _Block:
     def __init__(self, statement: Statement, group: Sequence[Var], lanes: int, target: Target, most: float) -> None:
         self.target, self.tiling, self.table = target, Tiling(statement), Table()
         tied = list(knots(statement))
-        sides = _run(statement, group, lanes, tied, 1 if target.permutes_bytes else 0.5)
+        sides = _run(statement, group, lanes, tied, spare=1 if target.permutes_bytes else 0.5)
         self.tied = frozenset().union(*[knot for knot in tied if not knot.isdisjoint(sides)])
         self.loops: list[Patterns] = []
         run = []

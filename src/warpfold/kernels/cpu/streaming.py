@@ -37,7 +37,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
         return is_evicted
     nearest = by_stride(main_read(statement), statement.vars)[:1]
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
-    if is_slow:
+    if is_slow:  # rows 1 KB apart compete there too, but not those 3 KB apart
         return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0 and pitch != COMPETING // 2
     return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
 

@@ -83,11 +83,11 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
     (*_, across), target, _ = statement
     lanes, rows = (width // ceil_power(access.format.size) for access in (read, target))
     is_plain = is_large(statement) and not statement.sums
-    is_few = across.extent <= WAYS  # such rows cannot compete, and are all held in registers
-    competes = is_large(statement) and not is_few and rows_compete(read.address.terms.get(across, 1))
+    has_few_rows = across.extent <= WAYS  # such rows cannot compete, and are all held in registers
+    competes = is_large(statement) and not has_few_rows and rows_compete(read.address.terms.get(across, 1))
     step, pitch = [abs(access.address.terms.get(along, 1)) for access in (read, target)]
-    if is_few:
-        lanes = min(lanes, rows)
+    if has_few_rows:
+        lanes = min(lanes, rows)  # fewer, if a cast widens them
     elif competes and is_plain:
         lanes = LINE // ceil_power(max(step, read.format.size)) or 1
     if streams and pitch % LINE == 0:  # only a whole line can stream
@@ -98,8 +98,9 @@ def _tile_sides(statement: Statement, read: Read, along: Var, width: int, *, str
         rows = min(rows, UNROLL)  # each cell has its own store, and thousands of those take seconds to compile
     elif statement.sums or guards(statement):
         rows = min(rows, 16)  # likewise, each row has a load for every tap, and a way around the border
-    few = min(lanes // 2 or 1 if streams else LINE // 2 // ceil_power(read.format.size), lanes, 16)
-    return lanes, few if is_plain and not competes else lanes, rows
+    # Each lane is a row of the target: half a line's worth stay cached, and fewer can stream at once.
+    few_lanes = max(lanes // 2, 1) if streams else LINE // 2 // ceil_power(read.format.size)
+    return lanes, min(few_lanes, lanes, 16) if is_plain and not competes else lanes, rows
 
 
 def _group_cells(statement: Statement, along: Var, lanes: int, rows: int, *, streams: bool) -> list[Cells]:
