@@ -15,6 +15,7 @@ from numpy.lib.array_utils import byte_bounds
 
 import warpfold as wf
 from warpfold.arrays import dispatch
+from warpfold.checking import checked
 from warpfold.kernels import abstraction
 from warpfold.kernels.cpu import lines, passes, staged_tiles, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
@@ -43,7 +44,7 @@ def is_available(name):
 @contextlib.contextmanager
 def use(name):
     if name in ("cpu-checked", "cuda-on-host"):
-        with importlib.import_module("warpfold.checking").checked(name.partition("-")[0]):
+        with checked(name.partition("-")[0]):
             yield NumPyBackend()
     elif name in TORCH:
         yield TorchBackend(name.partition("-")[2])
@@ -103,6 +104,15 @@ def schedules_chosen():
 
     with planning_with((executable, "schedules", recorded)):
         yield chosen
+
+
+@contextlib.contextmanager
+def recording(target):
+    """Calls add their program for `target` to this list, and run nothing."""
+    found = []
+    with checked(target), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
+        yield found
 
 
 def address(array):

@@ -1,6 +1,5 @@
 """Every schedule: run with both widths of index and on older CPUs, and compiled for what this machine cannot run."""
 
-import contextlib
 import functools
 import itertools
 import platform
@@ -21,7 +20,6 @@ from tests.conftest import SCALE
 from tests.processes import in_new_process
 from tests.samples import SAMPLES
 from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES, STAGED_IN_ROWS
-from warpfold.checking import checked
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
 from warpfold.kernels.cpu import frame, schedules
@@ -197,19 +195,10 @@ def test_the_schedules_for_avx512():
     assert in_new_process(check_as_if_avx512)[-1] == targets.host().cpu
 
 
-@contextlib.contextmanager
-def recording(target):
-    """Calls add their program for `target` to this list, and run nothing."""
-    found = []
-    with checked(target), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(executable, "on_host", lambda program, checked: found.append(program) or (lambda *arrays: None))
-        yield found
-
-
 @functools.cache
 def programs(target):
     """The programs of every schedule, warps' gradients and 16-bit casts."""
-    with recording(target) as found:
+    with backends.recording(target) as found:
         for sample in EVERY.values():
             sample.call(np.empty(sample.shape, sample.dtype))
         for name in ("linear", "nearest"):  # on a GPU, the first gathers and the second scatters
@@ -222,7 +211,7 @@ def programs(target):
 
 
 def test_a_transposition_into_gaps_unrolls_few_stores():
-    with recording("cpu") as found:
+    with backends.recording("cpu") as found:
         wf.permute(np.empty((200, 300), "uint8"), out=np.empty((300, 400), "uint8")[:, ::2])
     (phase,) = schedules.schedule(*found[0].statements, targets.host()).phases
     assert np.prod([var.extent for var in (phase.lane, *phase.unrolled)]) <= 256
@@ -232,7 +221,7 @@ def test_a_transposition_into_gaps_unrolls_few_stores():
 def test_a_chain_of_choices_gives_code_that_grows_by_steps(rng, triple, cpu):
     """The inverse of a 3-D matrix chooses among its twelve entries."""
     target, (recipe, arrays) = targets.named_cpu(triple, cpu), test_derivatives.traced(rng, "volume", np.float64)
-    with recording("cpu") as found:
+    with backends.recording("cpu") as found:
         test_derivatives.run(backends.NumPyBackend(), jvp(recipe, [1]), *arrays, arrays[1])
     for statement in found[0].statements:
         template, module = abstract(schedules.schedule(statement, target), found[0].buffers, target)[0], ir.Module()
@@ -243,7 +232,7 @@ def test_a_chain_of_choices_gives_code_that_grows_by_steps(rng, triple, cpu):
 def test_avx_code_has_no_sse4a_instructions():
     """Among AVX instructions, each takes hundreds of cycles."""
     target = targets.named_cpu("x86_64-unknown-linux-gnu", "znver3")
-    with recording("cpu") as found:
+    with backends.recording("cpu") as found:
         wf.permute(np.empty((5, 1000), "uint8")[:, ::2])
     module = ir.Module()
     template = abstract(schedules.schedule(*found[0].statements, target), found[0].buffers, target).template
@@ -319,7 +308,7 @@ def test_a_chain_with_over_4_kb_of_numbers_assembles(tmp_path):
     def chain(ops, x):
         return functools.reduce(lambda y, k: ops.pad(y, 1, border="wrap")[2:, 2:, 2:], range(45), x)
 
-    with recording("cuda") as found:
+    with backends.recording("cuda") as found:
         chains.fuse(chain)(np.empty((9, 9, 9), "float32"))
     text = assembled(found, 75, tmp_path)
     assert max(map(int, re.findall(r"_param_0\[(\d+)\]", text))) > 4096
@@ -332,6 +321,6 @@ def test_random_casts_assemble(rng, tmp_path):
     shape, dtype = generate.shape(rng, generate.integer(rng, 2, 3), 5_000), generate.pick(rng, generate.BLENDED[:8])
     x = generate.in_layout(rng, generate.numbers(rng, shape, dtype))
     middle = generate.pick(rng, [chains.arithmetic, chains.mix, chains.fold, chains.warp, chains.pad])
-    with np.errstate(all="ignore"), recording("cuda") as found:
+    with np.errstate(all="ignore"), backends.recording("cuda") as found:
         chains.fuse(chains.random_chain(rng, x, [chains.cast, middle, chains.cast, chains.permute])[0])(x)
     assert ".entry" in assembled(found, 90, tmp_path)
