@@ -42,6 +42,14 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
 
 
+def unit(*, transposes: bool, is_aligned: bool) -> int:
+    """The bytes of each streamed store. One that does not start on a multiple of them goes through the caches.
+
+    Where a transposition's tiles are aligned, that leaves each row's ends, which would hold up the streams behind them.
+    """
+    return PIECE if not transposes or (is_aligned and targets.host().streams_slowly) else LINE
+
+
 def fills_lines(phase: Phase, period: int) -> bool:
     """Whether stores along the target's rows, in pieces, each complete their line before it is flushed."""
     size = phase.statement.target.format.size
