@@ -3,6 +3,7 @@
 from contextlib import contextmanager
 from functools import partial
 
+import numpy as np
 import torch
 
 import warpfold as wf
@@ -74,7 +75,8 @@ def _our_calls(result, workload, x):
 
     calls = {name: call_for(name) for name in (["PyTorch"] if x.is_cuda else ["NumPy", "PyTorch"])}
     first = next(iter(calls.values()))
-    out = first()
+    # The library's own, as users pass it: NumPy's memory does not start on a cache line, where warpfold's does.
+    out = (torch if x.is_cuda else np).empty_like(first())
     out[...] = 0  # or a call that ignored `out=` would pass its check
     result.nbytes = x.nbytes + out.nbytes
     if x.is_cuda and result.small:

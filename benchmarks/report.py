@@ -18,7 +18,8 @@ Each machine ran the code of its section's date; `--keep` replaces one section a
 
 - The **limit** is the fastest plain copy between existing buffers, on all threads, that moves as many bytes as the
   input and output hold. **Of limit** is warpfold's speed with `out=` as a share of it. A workload can pass 100% if it
-  skips part of its input, writes more than it reads, or uses the cache better than the copy does.
+  skips part of its input, writes more than it reads, or uses the cache better than the copy does. On a CPU `out=` is
+  from `numpy.empty`, and so starts inside a cache line; in sections dated before 2027-01-07 it starts on one.
 - **Peers** are written in their best ordinary spelling, and allocate their result. `torch.compile` has static shapes.
   Compilation is never timed. Each result is first compared with eager PyTorch's, and a wrong one is not timed.
 - **Speed-up** is the fastest peer's time over warpfold's, which also allocates, for the array library in which
