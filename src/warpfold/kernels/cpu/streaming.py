@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, overflows
+from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, is_reread, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
@@ -33,8 +33,8 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
         return False
     is_slow = targets.host().streams_slowly
     is_evicted = overflows(statement, 0.97 if is_slow else 0.9)
-    if not transposes:
-        return is_evicted
+    if not transposes:  # slow streams cost most where nearly all of the memory is written
+        return overflows(statement, 1.5) if is_slow and is_reread(statement) else is_evicted
     nearest = by_stride(main_read(statement), statement.vars)[:1]
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
     if is_slow:  # rows 1 KB apart compete there too, but not those 3 KB apart
