@@ -17,7 +17,7 @@ from warpfold.program.steps import Input, Step
 from warpfold.program.warp import Matrices
 
 checked_target: str | None = None  # see `warpfold.checking`
-_FEW_MATRICES = 8
+_FEW_MATRICES = 8  # up to which Python checks them faster than NumPy does
 
 
 class Call:

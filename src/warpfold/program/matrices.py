@@ -40,7 +40,7 @@ def adjugate(matrix: Matrix) -> tuple[Matrix, Any]:
 
 
 def is_plainly_usable(given: list[Any], invert: bool) -> bool:
-    """Whether `check` is sure to pass these nested lists. For a few matrices, Python is quicker than NumPy."""
+    """Whether `check` is sure to pass these nested lists."""
     if type(given[0][0]) is not list:
         return sum(starmap(math.hypot, given)) < _TAME and True not in _faults(given, invert)
     for each in given:  # noqa: SIM110  # `all` would take half as long again

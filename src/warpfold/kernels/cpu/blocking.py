@@ -56,7 +56,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         box = STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
     else:  # a source that stays cached leaves the target as the only stream
         box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
-    streamed = streaming.unit(transposes=transposes, is_aligned=is_aligned) if streams else 0
+    streamed = streaming.store_bytes(transposes=transposes, is_aligned=is_aligned) if streams else 0
     schedule = plain._replace(loops=list(walk.in_tasks(tiling.loops, box).values()), streamed_bytes=streamed)
     if transposes or statement.sums:
         return schedule

@@ -42,10 +42,10 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
 
 
-def unit(*, transposes: bool, is_aligned: bool) -> int:
-    """The bytes of each streamed store. One that does not start on a multiple of them goes through the caches.
+def store_bytes(*, transposes: bool, is_aligned: bool) -> int:
+    """Of each streamed store. One that does not start on a multiple of them goes through the caches instead.
 
-    Where a transposition's tiles are aligned, that leaves each row's ends, which would hold up the streams behind them.
+    In a transposition with aligned tiles those are only the rows' ends, but they hold up slow streams.
     """
     return PIECE if not transposes or (is_aligned and targets.host().streams_slowly) else LINE
 
