@@ -17,7 +17,7 @@ import warpfold as wf
 from warpfold.arrays import dispatch
 from warpfold.checking import checked
 from warpfold.kernels import abstraction
-from warpfold.kernels.cpu import lines, passes, staged_tiles, streaming
+from warpfold.kernels.cpu import excerpts, lines, passes, sample_schedules, staged_tiles, streaming
 from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.launch import executable
 from warpfold.runtime import caches
@@ -90,6 +90,14 @@ def staging_rows():
     zen3 = types.SimpleNamespace(host=lambda: types.SimpleNamespace(streams_slowly=True))
     unstreamed = staged_tiles, "is_streamed", lambda *args, **options: False
     with no_caches(), planning_with((staged_tiles, "targets", zen3), unstreamed), schedules_chosen() as chosen:
+        yield chosen
+
+
+@contextlib.contextmanager
+def excerpting():
+    """On any CPU, plans warps of any size with excerpts if it can, and gives the schedules."""
+    settings = [(excerpts, "FEWEST_PIXELS", 0), (excerpts, "rows_compete", lambda stride: True)]
+    with planning_with(*settings, (sample_schedules, "patch_pitch", lambda sample: 0)), schedules_chosen() as chosen:
         yield chosen
 
 

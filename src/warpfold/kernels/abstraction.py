@@ -12,7 +12,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
-from warpfold.kernels.schedule import SHARED, TABLE, Inner, Loop, Phase, Schedule
+from warpfold.kernels.schedule import SHARED, TABLE, Excerpt, Inner, Loop, Phase, Schedule
 from warpfold.kernels.structure import in_every_cell, main_read, patch_pitch
 from warpfold.program import values
 from warpfold.program.index import ZERO, Guard, Nested, Var, border, constant, term
@@ -41,20 +41,22 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     numbers += [TABLE for part in parts if type(part) is Picked]
     used = {number: table if number == TABLE else buffers[number] for number in numbers}
     parameters = Parameters(
-        [n for buffer in used.values() for n in (buffer.origin, buffer.span)], [loop.var for loop in schedule.loops]
+        [n for buffer in used.values() for n in (buffer.origin, buffer.span)],
+        [loop.var for loop in schedule.loops],
+        None if target.is_gpu else SHARED,
     )
     accesses = Accesses(parameters, used, schedule.loops, target)
 
-    inner_loops, treatment, stage = schedule.inner or (0, None, None)
-    is_located, first = treatment == "located", schedule.phases[0]
+    inner, first = schedule.inner, schedule.phases[0]
+    inner_loops, _, stage, excerpt = inner or (0, None, None, None)
     phases = [first._replace(statement=first.statement._replace(target=stage))] if stage else schedule.phases
-    bodies = tuple([_Body(phase, accesses, target, is_located=is_located).template() for phase in phases])
+    bodies = tuple([_Body(phase, accesses, target, inner).template() for phase in phases])
     counters = tuple([_counter(loop, first, accesses) for loop in schedule.loops])
     prefetched = [
         (accesses.first(read), parameters.number(schedule.horizons.get(read.buffer, _NO_HORIZON)))
         for read in schedule.prefetched
     ]
-    stretch = _stretch(schedule.inner, first.statement, accesses)
+    stretch = _stretch(inner, first.statement, accesses)
     passes = counters[-1].iterations if first.passes else None
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
     threads = tasks * math.prod([loop.block or 1 for loop in schedule.loops])
@@ -67,7 +69,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         buffers=len(used),
         wide=wide,
         thread=parameters.optional(schedule.thread),
-        shared_bytes=schedule.shared_bytes,
+        shared_bytes=excerpt.size if excerpt else schedule.shared_bytes,
         slots=len(parameters.numbers),
         prefetched=tuple(prefetched),
         streamed_bytes=schedule.streamed_bytes,
@@ -98,14 +100,14 @@ def _stretch(inner: Inner | None, statement: Statement, accesses: Accesses) -> t
 
 
 class _Body:
-    def __init__(self, phase: Phase, accesses: Accesses, target: Target, *, is_located: bool) -> None:
+    def __init__(self, phase: Phase, accesses: Accesses, target: Target, inner: Inner | None = None) -> None:
+        self.excerpt = inner and inner.excerpt
         self.phase, self.accesses, self.target, self.gpu = phase, accesses, target, target.is_gpu
         self.parameters = accesses.parameters
-        self.parameters.static, self.parameters.period = {phase.lane, *phase.unrolled}, phase.period
         self.gathered: frozenset[Var] = frozenset()  # a sample's cells, while they differ between lanes
         self.is_summing = phase.statement.sums
         self.pixels = 0  # that the lanes hold whole
-        if is_located and (sample := phase.statement.sample):
+        if inner and inner.treatment == "located" and (sample := phase.statement.sample):
             x, lane = sample.axes[0].position, phase.lane
             self.pixels = 1 + x.substitute({lane: constant(lane.hi)}).const - x.substitute({lane: ZERO}).const
         self.is_by_pixels = 0 < self.pixels < phase.lane.extent
@@ -113,6 +115,7 @@ class _Body:
     def template(self) -> t.Body:
         (_, target, value), lane, unrolled, *_ = self.phase
         parameters, terms = self.parameters, target.address.terms
+        parameters.static, parameters.period = {lane, *unrolled}, self.phase.period
         nested = {var for atom in terms if type(atom) is Nested for var in atom.vars}
         across = next((var for var in unrolled if terms.get(var) == target.format.size and var not in nested), None)
         copies = tuple([(parameters.variable(var), var.extent) for var in unrolled])
@@ -214,6 +217,7 @@ class _Body:
         parameters.static.update(taps[: unrolled[0]])
         source, overrun = self.interior(sample)
         room = () if self.pixels else self.accesses.room(sample.source, [*parameters.static, *taps], overrun)
+        layout = self.row(sample, overrun) if self.pixels else self.patch(sample)
         self.gathered = frozenset()
         fills_zero = sample.fill == Literal(0, sample.format)
         return t.Interpolation(
@@ -234,7 +238,7 @@ class _Body:
             is_adjoint=sample.is_adjoint,
             fills_zero=fills_zero,
             is_finite=sample.source.format.is_integer and fills_zero,
-            layout=self.row(sample, overrun) if self.pixels else self.patch(sample),
+            layout=layout,
         )
 
     def interior(self, sample: Sample) -> tuple[t.Node, int]:
@@ -253,7 +257,15 @@ class _Body:
     def row(self, sample: Sample, overrun: int) -> t.Row:
         stride, number = sample.source.address.terms[sample.axes[0].cell], self.parameters.number
         cells = -(-overrun // abs(stride))
-        return t.Row(self.pixels, (number(cells * (stride < 0)), number(cells * (stride > 0))))
+        margins = number(cells * (stride < 0)), number(cells * (stride > 0))
+        return t.Row(self.pixels, margins, self.excerpt and self.excerpted(sample, self.excerpt))
+
+    def excerpted(self, sample: Sample, excerpt: Excerpt) -> t.Excerpt:
+        parameters, static = self.parameters, self.parameters.static
+        taps = _casts(excerpt.taps, self.interior(sample._replace(interior=excerpt.taps))[0])
+        inside, outside = [_Body(phase, self.accesses, self.target).template() for phase in excerpt[:2]]
+        parameters.static, start = static, parameters.variable(excerpt.start)
+        return t.Excerpt(inside, outside, start, taps, excerpt.strip, excerpt.side, excerpt.always_gains)
 
     def patch(self, sample: Sample) -> t.Patch | None:
         source, pitch = sample.source, patch_pitch(sample)

@@ -41,7 +41,7 @@ class Accesses:
 
     def by_lane(self, read: Read) -> t.Access:
         size = read.format.size
-        align = size if read.buffer == SHARED else min(self._alignment(read.buffer, read.address), size)
+        align = size if read.buffer == SHARED and self.gpu else min(self._alignment(read.buffer, read.address), size)
         return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, read), align)
 
     def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
@@ -149,7 +149,7 @@ class Accesses:
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
         width = across.extent if across else 1
-        if target.buffer == SHARED:
+        if target.buffer == SHARED and self.gpu:
             return self.by_lane(target)
         first = target.address.substitute({across: ZERO}) if across else target.address
         access = self._with_run(target, self._store_run(target, first, lane, width))

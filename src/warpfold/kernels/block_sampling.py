@@ -13,7 +13,7 @@ from operator import add, and_, or_
 
 from warpfold.jit.shuffles import interleave
 from warpfold.jit.value import F64, I32, Value, integer, minimum, multiply_add, vector, where
-from warpfold.kernels.coordinates import PLACES, fixed_point, fraction_of, low_word, transformed
+from warpfold.kernels.coordinates import PLACES, cell_of, fixed_point, fraction_of, low_word, transformed
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.patches import BorderedSquare, PatchMemory, Square
@@ -64,7 +64,7 @@ class BlockSampler(Sampler):
         def sample_block(block: Value, carried: list[Value]) -> list[Value]:
             xs, *corners = carried
             positions = [xs, y + origin[1].to(F64)]
-            firsts = [_cell(corner) - (self.taps - 1) // 2 for corner in corners]
+            firsts = [cell_of(corner) - (self.taps - 1) // 2 for corner in corners]
             for point in channels:
                 self._prefetch(self.address(point, firsts).scalar + ahead)
             samples = self._from_patch(patch, channels, corners, firsts, positions)
@@ -137,10 +137,6 @@ class BlockSampler(Sampler):
 
         is_interior = fits & self.lies_inside(firsts, square.side)
         return code.choose(is_interior, partial(looked_up, square), elsewhere, likely=True)
-
-
-def _cell(fixed: Value) -> Value:
-    return fixed.code.pure("ashr", *fixed.pair(PLACES))
 
 
 def _identity(point: Point) -> frozenset[tuple[int, Value | int]]:

@@ -46,6 +46,10 @@ def split_anchored(coordinate: Value, *, is_near: bool = False) -> tuple[Value, 
     return (high << 32 - PLACES | low >> PLACES) - (_ANCHOR_HIGH_WORD << 32 - PLACES), fraction_of(low)
 
 
+def cell_of(fixed: Value) -> Value:
+    return fixed.code.pure("ashr", *fixed.pair(PLACES))
+
+
 def fraction_of(fixed: Value) -> Value:
     two = 0x40000000  # the float32 whose last place is 2 ** -22
     return (fixed & (1 << PLACES) - 1 | two).view(F32) - 2

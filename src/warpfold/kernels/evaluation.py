@@ -11,6 +11,7 @@ from warpfold.jit.shuffles import blend, permute_bytes
 from warpfold.jit.value import I8, I32, I64, Value, integer, pack, vector, where
 from warpfold.kernels import running
 from warpfold.kernels.block_sampling import BlockSampler
+from warpfold.kernels.excerpt_sampling import ExcerptSampler
 from warpfold.kernels.gathering import Gatherer
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
@@ -96,6 +97,11 @@ class Evaluator:
         assert node is not None
         runs = RowSampler(node, self.memory, self.arithmetic, self._values_in, first).runs(first, last)
         return [(length, Evaluator(self.memory, self.arithmetic, sample)) for length, sample in runs]
+
+    def excerpt(self, first: Point, last: Point) -> ExcerptSampler:
+        node = interpolation(self.body.value)
+        assert node is not None
+        return ExcerptSampler(node, self.memory, self.arithmetic, self._values_in, first, last)
 
     def _values_in(self, memory: Memory, node: Node, points: Sequence[Point]) -> list[Value]:
         return Evaluator(memory, self.arithmetic).values(node, points, ())

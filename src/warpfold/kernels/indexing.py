@@ -84,6 +84,9 @@ class Indexer:
     def index(self, form: Form, point: Point) -> Value:
         return self.parts(form, point).total()
 
+    def distance(self, form: Form, here: Point, there: Point) -> Value:
+        return self.index(form, there) - self.index(form, here)
+
     def hoist(self, point: Point) -> None:
         """Work out each atom that `point` decides, so that the branches and loops that follow share it."""
         known = set(point.values)

@@ -51,9 +51,9 @@ class Memory:
 
     def _aimed(self, access: Access, form: Form, point: Point) -> Memory:
         """The same, for an access at `form`. If a table places it, it has its own distance to the next task."""
-        later, index = self.buffers.later, self.indexer.index
+        later = self.buffers.later
         if later and access.buffer in self.buffers.ahead and self.indexer.moves_by_table(form):
-            return self.prefetching({access.buffer: index(form, later(point)) - index(form, point)})
+            return self.prefetching({access.buffer: self.indexer.distance(form, point, later(point))})
         return self
 
     def every_lane(self, point: Point) -> Point:
@@ -257,6 +257,8 @@ class Memory:
     ) -> Value:
         pointer = self._pointer(access.buffer, offset, literal, _bytes_in(kind), align, more)
         self._prefetch_ahead(access.buffer, pointer, _bytes_in(kind))
+        if access.buffer == SHARED and not self.gpu:  # an excerpt does not change while a tile is sampled
+            return self.code.once(("load", pointer, kind), lambda: self.code.load(pointer, kind, align))
         load = self.code.load if access.buffer == SHARED else self.code.load_constant
         if self._moves_as_words(kind):
             return load(pointer, vector(I32, _bytes_in(kind) // 4), align).view(kind.element)

@@ -16,8 +16,9 @@ _param = cache(t.Param)  # quicker than making one, and planning makes many
 
 
 class Parameters:
-    def __init__(self, numbers: list[int], loop_variables: Iterable[Var]) -> None:
-        self.numbers = numbers
+    def __init__(self, numbers: list[int], loop_variables: Iterable[Var], fixed: int | None) -> None:
+        """The strides of the buffer `fixed` are all compiled in."""
+        self.numbers, self.fixed = numbers, fixed
         self.largest = 0  # of the values that index arithmetic compares or divides
         self.static: set[Var] = set()  # variables whose values are known when code is generated
         self.period = 0  # a divisor that is known then too
@@ -51,7 +52,7 @@ class Parameters:
     def form(self, index: Index, access: Read | None = None) -> t.Form:
         """With `access`, an address in its buffer. A buffer's addresses share slots, and so share arithmetic."""
         size, slots = (access.format.size, self._strides.setdefault(access.buffer, {})) if access else (1, {})
-        const, variables = index.const, self._variables
+        const, variables, is_fixed = index.const, self._variables, access and access.buffer == self.fixed
         terms, nested = list[tuple[int, t.Number]](), list[tuple[int, t.Number]]()
         for key in index.terms.items():
             atom, coefficient = key
@@ -59,7 +60,9 @@ class Parameters:
                 const += coefficient * atom.value
                 continue
             is_literal = abs(coefficient) <= SMALL * size if atom in self.static else abs(coefficient) in (1, size)
-            factor = coefficient if is_literal else slots.get(key) or slots.setdefault(key, self.number(coefficient))
+            factor: t.Number = coefficient
+            if not (is_literal or is_fixed):
+                factor = slots.get(key) or slots.setdefault(key, self.number(coefficient))
             if type(atom) is Var:
                 terms.append((variables.setdefault(atom, len(variables)), factor))
             elif type(atom) is Nested:

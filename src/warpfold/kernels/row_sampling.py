@@ -25,6 +25,7 @@ from warpfold.program.values import REACH
 _PREFETCH_BYTES = 16  # apart, along x
 # By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
 _PREFETCH_ROWS, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
+Taps = tuple[Sequence[Value], Sequence[Value]]  # on each axis: the cells of first taps, and the fractions
 
 
 class Run(NamedTuple):
@@ -42,7 +43,8 @@ class RowSampler(Sampler):
         super().__init__(node, memory, arithmetic, evaluate, point)
         self.row, self.given = node.layout, memory
         self.memory: _Pixels = _Pixels(self)
-        self.lanes = self.memory.body.lanes
+        self.lanes, self.at_once = self.memory.body.lanes, arithmetic.target.vector_bytes // 4
+        self.order = range(self.at_once) if self.is_double else dealt(self.at_once)  # in which a row is located
 
     def runs(self, first: Point, last: Point) -> list[Run]:
         """For the row of tiles from `first` to `last`."""
@@ -85,18 +87,15 @@ class RowSampler(Sampler):
 
     def _locate_row(self, first: Point, last: Point, interior: Span) -> list[Value]:
         """Arrays by x: the address of each first tap, then each fraction."""
-        node, code, at_once = self.node, self.code, self.arithmetic.target.vector_bytes // 4
+        node, code, at_once = self.node, self.code, self.at_once
         (origin, *others), (end, *_) = self._origin(first), self._origin(last)
         self.memory.check(end - origin + self.row.pixels <= MAX_ROW)
         start, stop = maximum(interior[0], origin), minimum(interior[1], end + 1)
         kinds = [self.indexer.lane_type, *[float_type(node.format)] * len(node.axes) * (self.taps > 1)]
         arrays = [_item(code.stack((MAX_ROW + at_once) * bits_in(kind) // 8), kind, -start) for kind in kinds]
-        order = range(at_once) if self.is_double else dealt(at_once)
-        undone = [order.index(lane) for lane in range(at_once)]
 
         def locate(k: Value, carried: Sequence[Value]) -> list[Value]:
-            coordinates = [self._coordinate(row, [*carried, *others]).pick(undone) for row in self.matrix]
-            firsts, fractions = zip(*[self._split(each, is_near=True) for each in coordinates])
+            firsts, fractions = self._first_taps(start + k * at_once, [*carried, *others])
             at = self.bound([first], [axis.cell for axis in node.axes], firsts)[0].or_zero()
             for array, items in zip(arrays, (self.indexer.index(self.source.address, at), *fractions)):
                 code.store(_item(array, items.element, start + k * at_once), items)
@@ -104,8 +103,15 @@ class RowSampler(Sampler):
 
         with code.when(start < stop):
             vectors = _pieces(stop - start + (self.row.pixels - 1), at_once)
-            code.accumulate(vectors, [code.lanes(I32, at_once).pick(order).to(F64) + start.to(F64)], locate)
+            code.accumulate(vectors, [code.lanes(I32, at_once).pick(self.order).to(F64) + start.to(F64)], locate)
         return arrays
+
+    def _first_taps(self, x: Value, positions: Sequence[Value]) -> Taps:
+        """Of the interior's cells from `x` on, whose `positions` are in the `order` of locating."""
+        undone = [self.order.index(lane) for lane in range(self.at_once)]
+        coordinates = [self._coordinate(row, positions).pick(undone) for row in self.matrix]
+        firsts, fractions = zip(*[self._split(each, is_near=True) for each in coordinates])
+        return firsts, fractions
 
     def _interior(self, added: Value, arrays: Sequence[Value], points: Sequence[Point]) -> list[Value]:
         """The located addresses include what some point `added` to them."""

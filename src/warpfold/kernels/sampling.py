@@ -86,12 +86,8 @@ class Sampler:
     def _distance(self, steps: Sequence[Value]) -> Value:
         """The bytes that these steps along each axis move in the source."""
         cells = [axis.cell for axis in self.node.axes]
-        here, there = (
-            self.indexer.index(self.source.address, at.or_zero())
-            for offsets in ([step & 0 for step in steps], steps)
-            for at in self.bound([Point({})], cells, offsets)
-        )
-        return there - here
+        here, there = [self.bound([Point({})], cells, at)[0].or_zero() for at in ([step & 0 for step in steps], steps)]
+        return self.indexer.distance(self.source.address, here, there)
 
     @property
     def source(self) -> Access:

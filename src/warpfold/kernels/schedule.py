@@ -7,9 +7,9 @@ from typing import Literal, NamedTuple
 
 from warpfold.program.index import Index, Substitution, Var, border, term
 from warpfold.program.statement import Statement
-from warpfold.program.values import Read
+from warpfold.program.values import Read, Value
 
-SHARED, TABLE = -2, -1  # the buffer numbers of a GPU block's shared memory, and of a schedule's table
+SHARED, TABLE = -2, -1  # the buffer numbers of a task's own memory, and of a schedule's table
 
 
 class Loop(NamedTuple):
@@ -41,6 +41,22 @@ class Phase(NamedTuple):
     passes: Var | None = None  # a sum's tap that the last loop counts; consecutive tasks then add one term each
 
 
+class Excerpt(NamedTuple):
+    """A copy, in the buffer SHARED, of the part of a warp's source that a strip of a CPU's task reaches.
+
+    Both phases copy from a sample's `far` variables to its `cell` variables.
+    """
+
+    inside: Phase  # a vector of the source's columns, from `start` on
+    outside: Phase  # one cell
+    start: Var
+    taps: Value  # stands in for the sample's `interior`
+    strip: tuple[int, int]  # the most columns and rows
+    side: int  # the most cells that it holds along each axis
+    size: int
+    always_gains: bool  # if not, it is for steep matrices and for borders
+
+
 class Inner(NamedTuple):
     """The innermost loops of a CPU's task, if something is done for them as a whole.
 
@@ -51,6 +67,7 @@ class Inner(NamedTuple):
     loops: int
     treatment: Literal["staged", "copied", "located"]
     stage: Read | None = None  # where the phase stores instead, if that holds pieces of many rows at its own pitch
+    excerpt: Excerpt | None = None
 
 
 class Schedule(NamedTuple):

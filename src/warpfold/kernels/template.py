@@ -134,11 +134,24 @@ class Patch(NamedTuple):
     bordered: tuple[Form, ...]  # on each axis, the cell that the border reads for `far`; none for a constant border
 
 
+class Excerpt(NamedTuple):
+    """See `schedule.Excerpt`."""
+
+    inside: Body
+    outside: Body
+    start: int
+    taps: Node
+    strip: tuple[int, int]
+    side: int
+    always_gains: bool
+
+
 class Row(NamedTuple):
     """Lanes are whole pixels along x."""
 
     pixels: int  # a power of two
     margins: tuple[Param, Param]  # the cells before and after the taps, along x, that wide loads may reach
+    excerpt: Excerpt | None
 
 
 class Interpolation(NamedTuple):

@@ -6,10 +6,11 @@ import math
 from collections.abc import Mapping, Sequence
 
 from warpfold.jit.targets import Target
+from warpfold.kernels.cpu.excerpts import excerpt_of, repays_excerpts
 from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.streaming import PIECE, is_streamed
-from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
+from warpfold.kernels.schedule import Excerpt, Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
     MAX_STEP,
     UNROLL,
@@ -34,17 +35,17 @@ def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     """Blocks where their taps fit a patch, and rows where they must be gathered."""
     has_rows = sample.axes[0].cell in sample.source.address.terms and sample.axes[0].size > 1
     statement = widened(statement, (2, 3, 4) if has_rows else ())  # two pixels of 3 bytes hold a whole word
-    found = sample_vars(statement, sample := statement.sample or sample)
+    found, width = sample_vars(statement, sample := statement.sample or sample), target.vector_bytes
     if sample.scattered:
-        return _scatter(statement, sample, found, target.vector_bytes)
+        return _scatter(statement, sample, found, width)
     (x, y, *_), channel, _ = found
-    lanes = target.vector_bytes // max(sample.format.size, 4)
+    lanes = _lanes(sample, width)
     if not x or not has_rows:
         tiling, static = _planes(statement, found, lanes)
         return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*static)])
     if target.permutes_bytes and patch_pitch(sample) and y and y.extent >= BLOCK_WIDTH and x.extent >= lanes:
         return _blocks(statement, found, lanes)
-    return (channel and _pixels(statement, sample, found)) or _rows(statement, found, lanes)
+    return (channel and _pixels(statement, sample, found, width)) or _rows(statement, sample, found, width)
 
 
 def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1) -> tuple[Tiling, list[Var]]:
@@ -57,33 +58,36 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
     return tiling, [lane, tiling.unroll(channel, -(-channel.extent // groups))]
 
 
-def _rows(statement: Statement, found: SampleVars, lanes: int) -> Schedule:
+def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int) -> Schedule:
     (x, y, *deeper), channel, _ = found
-    if channel and _planes_compete(statement, channel):
+    lanes, has_excerpts = _lanes(sample, width), repays_excerpts(statement, sample, found)
+    if channel and not has_excerpts and _planes_compete(statement, sample, channel):
         found, channel = found._replace(channel=None), None
-    tiling, static = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
-    inside: Sides = (
-        {channel: channel.extent}
-        if channel and channel in tiling.loops and _is_within_pixels(channel, statement)
-        else {}
-    )
+    tiling, (lane, *unrolled) = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
+    phase = tiling.phase(lane, *unrolled)
+    inside: Sides = {}
+    if channel and channel in tiling.loops and _is_within_pixels(channel, statement, sample):
+        inside = {channel: channel.extent}
+    elif has_excerpts and (tiled := phase.statement.sample):
+        return _in_strips(tiling, phase, found, excerpt_of(tiled, next(iter(unrolled), None), width))
     sides = {**dict.fromkeys(deeper, LOCATED_SLICES), y: LOCATED_ROWS, **inside, x: MAX_ROW}
-    return _located(tiling, tiling.phase(*static), sides, 1)
+    return _located(tiling, phase, sides, Inner(1, "located"))
 
 
-def _planes_compete(statement: Statement, channel: Var) -> bool:
+def _lanes(sample: Sample, width: int) -> int:
+    return width // max(sample.format.size, 4)
+
+
+def _planes_compete(statement: Statement, sample: Sample, channel: Var) -> bool:
     """Whether the columns of several planes, which a steep warp walks down, would evict each other."""
-    sample = statement.sample
-    assert sample
     strides = [sample.source.address.terms.get(var, 1) for var in (channel, sample.axes[1].cell)]
-    is_planar = sample.border == "constant" and not _is_within_pixels(channel, statement)  # or they share a slow rim
+    shares_rim = sample.border != "constant"  # which is slow
+    is_planar = not (shares_rim or _is_within_pixels(channel, statement, sample))
     return is_planar and not any(stride % COMPETING for stride in strides)
 
 
-def _is_within_pixels(channel: Var, statement: Statement) -> bool:
+def _is_within_pixels(channel: Var, statement: Statement, sample: Sample) -> bool:
     """Whether either side has the channels closer together than the columns, so that they share cache lines."""
-    sample = statement.sample
-    assert sample
     across = sample.axes[0]
     nearest = (
         by_stride(sample.source, [channel, across.cell]),
@@ -123,7 +127,7 @@ def _period(target: Read, x: Var | None, most: int) -> int:
     return cuts[0] if x and cuts and cuts[0] <= most and x.extent % cuts[0] == 0 else 1
 
 
-def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule | None:
+def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int) -> Schedule | None:
     """Lanes run along interleaved channels, and on through the next few pixels if the target is laid out alike."""
     (x, y, *_), channel, _ = found
     assert x and channel
@@ -143,18 +147,27 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars) -> Schedule
         tiling.tile(x, pixels, divide(term(lane), count))
         tiling.replacements[tiling.unroll(channel, count)] = border(term(lane), count, "wrap")
         phase = tiling.phase(lane)
+        if pixels > 1 and repays_excerpts(statement, sample, found):
+            excerpt = excerpt_of(sample, channel, width, by_pixels=True)
+            taps = values.rebuild(excerpt.taps, lambda index: index.substitute(tiling.replacements))
+            return _in_strips(tiling, phase, found, excerpt._replace(taps=taps))
     else:
         phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
     inside: Sides = {channel: count} if channel in tiling.loops else {}
     sides = {y: LOCATED_ROWS, x: min(max(2 * PAGE // size, 16), MAX_ROW), **inside}
     has_lines = is_alike and count * item % LINE == 0  # such deep pixels wait for memory, not for arithmetic
     streams = has_lines and is_streamed(statement._replace(value=source), transposes=False)
-    return _located(tiling, phase, sides, 1 + len(inside))._replace(streamed_bytes=PIECE * streams)
+    return _located(tiling, phase, sides, Inner(1 + len(inside), "located"))._replace(streamed_bytes=PIECE * streams)
 
 
-def _located(tiling: Tiling, phase: Phase, sides: Sides, loops: int) -> Schedule:
-    """A row is located before the last `loops` of the box."""
-    located = Schedule("sample", _in_box(tiling, sides), [phase], inner=Inner(loops, "located"))
+def _in_strips(tiling: Tiling, phase: Phase, found: SampleVars, excerpt: Excerpt) -> Schedule:
+    x, y = found.spatial
+    rows = tiling.loops[y].in_blocks(excerpt.strip[1]).block if y else 1
+    return _located(tiling, phase, {y: rows, x: TASK_COLUMNS}, Inner(1, "located", excerpt=excerpt))
+
+
+def _located(tiling: Tiling, phase: Phase, sides: Sides, inner: Inner) -> Schedule:
+    located = Schedule("sample", _in_box(tiling, sides), [phase], inner=inner)
     return _prefetching(located, [*_operands(phase), phase.statement.target], 1024)
 
 

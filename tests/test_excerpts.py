@@ -1,0 +1,83 @@
+"""Warps that a CPU samples from copies of parts of the source. A GPU's kernel tests each tap, so is the reference."""
+
+import numpy as np
+import pytest
+
+import warpfold as wf
+from tests import generate, reference
+from tests.backends import excerpting
+from tests.compare import assert_same, assert_warped
+from tests.generate import chance, integer, pick
+from tests.test_derivatives import ODD_MATRICES
+from warpfold.checking import checked
+
+pytestmark = pytest.mark.backends("cpu-checked")
+
+
+def matrices(rng, size, count=40):
+    """Most fit an excerpt, and some only just do not. In float32 many coordinates are ties in their last place."""
+    angles = rng.uniform(0, 2 * np.pi, count)
+    angles = np.where(rng.random(count) < 0.2, np.round(angles / np.pi * 2) * np.pi / 2, angles)
+    turns = np.stack([np.cos(angles), np.sin(angles), -np.sin(angles), np.cos(angles)], axis=1).reshape(-1, 2, 2)
+    largest = 2 / abs(turns[:, :1]).sum(axis=2, keepdims=True)  # for a square strip
+    scales = largest * rng.choice([0.1, 0.5, 0.5, 0.6, 0.7, 0.96, 1.03], (count, 1, 1))
+    shifts = rng.uniform(-0.2, 1.2, (count, 2, 1)) * np.reshape(size[::-1], (2, 1))
+    shifts *= rng.choice([1, 1, 1, 1, 1, 1e4, 2**22], (count, 1, 1))
+    return np.concatenate([ODD_MATRICES, np.concatenate([turns * scales, shifts], axis=2).astype("float32")])
+
+
+def check(backend, function, *args, **options):
+    with checked("cuda"):
+        expected = function(*args, **options)
+    with excerpting() as chosen:
+        assert_same(backend(function, *args, **options), expected)
+    return chosen[-1].inner and chosen[-1].inner.excerpt
+
+
+# Each has its own layout: pairs of rows, woven planes, planes, pixels as they lie, padded pixels, pixels in lanes.
+@pytest.mark.parametrize(
+    ("dtype", "channels", "channels_last", "interpolation"),
+    [
+        ("uint8", 1, False, "linear"),
+        ("uint8", 3, False, "cubic"),
+        ("float64", 5, False, "linear"),
+        ("uint8", 3, True, "linear"),
+        ("uint8", 3, True, "nearest"),
+        ("float32", 3, True, "cubic"),
+    ],
+)
+@pytest.mark.parametrize(("border", "fill"), [("constant", 0), ("constant", 7.3), ("edge", 0), ("symmetric", 0)])
+def test_each_layout(backend, rng, dtype, channels, channels_last, interpolation, border, fill):
+    x = generate.numbers(rng, (75, 141, channels) if channels_last else (channels, 75, 141), dtype)
+    options = {"interpolation": interpolation, "border": border, "channels_last": channels_last}
+    options["fill"] = fill if x.dtype.kind == "f" else round(fill)
+    assert check(backend, wf.warp_affine, x, matrices(rng, (75, 141), 24), (67, 139), inverse=True, **options)
+
+
+@pytest.mark.seeded(16)
+def test_random_warps(backend, rng):
+    size, channels, last = (integer(rng, 1, 150), integer(rng, 2, 200)), pick(rng, [1, 1, 2, 3, 4, 6]), chance(rng)
+    dtype, interpolation = pick(rng, [*generate.BLENDED, "uint8", "uint8"]), pick(rng, reference.INTERPOLATIONS)
+    x = generate.in_layout(rng, generate.numbers(rng, (*size, channels) if last else (channels, *size), dtype))
+    options = {"border": pick(rng, ["constant", *reference.BORDERS]), "fill": generate.fill(rng, x.dtype, channels)}
+    options |= {"interpolation": interpolation, "channels_last": last, "inverse": True}
+    check(backend, wf.warp_affine, x, matrices(rng, size), (integer(rng, 16, 140), integer(rng, 16, 300)), **options)
+
+
+@pytest.mark.parametrize("fill", [0, 0.3, (1, 2, 3)])
+def test_steps_before_and_after(backend, rng, fill):
+    @wf.fuse
+    def augment(x, matrix, other):
+        x = wf.flip(x, -1).astype("float32")
+        y = wf.warp_affine(x, matrix, (32, 80), inverse=True, fill=fill, channels_last=True) * other
+        return wf.rearrange(y, "n (h a) (w b) c -> n (h w) (c a b)", a=4, b=4)
+
+    x, other = generate.numbers(rng, (50, 70, 3), "uint8"), rng.random((32, 80, 1), np.float32)
+    assert check(backend, augment, x, matrices(rng, (50, 70)), other)
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 512, 512), "float32"), ((1, 600, 500), "uint8")])
+@pytest.mark.backends("numpy")
+def test_a_large_image_turned_on_its_side(backend, rng, shape, dtype):
+    x, matrix = generate.numbers(rng, shape, dtype), wf.affine_matrix(shape[1:], angle=87)
+    assert_warped(backend(wf.warp_affine, x, matrix), x, matrix, None)
