@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import chains, generate, reference
+from tests import backends, chains, generate, reference
 from tests.compare import assert_close, assert_same
 from tests.processes import in_new_process
 from warpfold.jit import cache, targets
@@ -148,3 +148,17 @@ def call_with_many_shapes(count):
 def test_memory_is_flat_over_100_000_shapes():
     tenths = list(map(int, in_new_process(call_with_many_shapes, 100_000)))
     assert max(tenths[5:]) < max(tenths[:5]) + 20, tenths
+
+
+def run_without_scratch():
+    heap, x = Function.heap, np.ones((4, 512, 512), "float32")
+    Function.heap = lambda code, size: heap(code, 1 << 60)
+    for threads in 1, 3:
+        wf.set_num_threads(threads)
+        with backends.excerpting(), pytest.raises(MemoryError):
+            wf.warp_affine(x, np.eye(2, 3))
+        print(wf.flip(x).all())
+
+
+def test_a_kernel_that_gets_no_scratch_raises_and_leaves_the_pool_usable(tmp_path):
+    assert in_new_process(run_without_scratch, WARPFOLD_CACHE_DIR=str(tmp_path)) == ["True", "True"]

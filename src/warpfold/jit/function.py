@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from llvmlite import ir
 
-from warpfold.jit.value import I8, I32, I64, POINTER, Operand, Type, Value, bits_in, vector
+from warpfold.jit.value import BOOL, I8, I32, I64, POINTER, Operand, Type, Value, bits_in, vector
 
 T = TypeVar("T")
 VOID = ir.VoidType()
@@ -144,11 +144,27 @@ class Function:
     def heap(self, size: int) -> Value:
         """Like `stack`, for more than a thread's stack may hold. `size` is whole lines; `finish` frees it.
 
-        A kernel has no way to fail, so like LLVM itself it does not survive a heap that is exhausted.
+        It is allocated as the function starts, and may be used only if that `has_memory`.
         """
-        line, length = self.constant(I64, 64), self.constant(I64, size)
-        self._allocated.append(self.at_entry(object(), lambda: self.call("aligned_alloc", POINTER, line, length)))
+
+        def allocate() -> Value:
+            memory = self.call("aligned_alloc", POINTER, self.constant(I64, 64), self.constant(I64, size))
+            self.store(self._memory_flag(), self.has_memory() & ~self.address(memory).equals(0))
+            return memory
+
+        self._allocated.append(self.at_entry(object(), allocate))
         return self._allocated[-1]
+
+    def has_memory(self) -> Value:
+        """Whether all that is asked of the `heap`, before or after this, was given."""
+        return self.load(self._memory_flag(), BOOL)
+
+    def _memory_flag(self) -> Value:
+        def emit() -> Value:
+            self.store(flag := self.stack(1), self.constant(BOOL, 1))
+            return flag
+
+        return self.at_entry("has memory", emit)
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:

@@ -30,7 +30,7 @@ _MANY = 12
 _POOL, _INT_TYPE, _KERNEL, _TASKS, _CHUNK, _THREADS, _UNLOCKS, _BUFFERS, _TABLE, _HEADER = range(10)
 # The pool is a row of seats, the caller's first. Words that different threads write lie in different cache lines.
 _STATE, _LOCK, _NUMBER, _NEXT, _SEAT_WORDS = 0, 1, 2, 16, 32
-_BUSY, _STARTED, _JOB, _POINTERS, _SHARES, _RESTS = range(3, 9)  # in the caller's seat
+_BUSY, _STARTED, _JOB, _POINTERS, _SHARES, _RESTS, _FAILED = range(3, 10)  # in the caller's seat
 _IDLE, _ASLEEP, _OFFERED, _WORKING = range(4)
 
 _seats = (ctypes.c_int64 * (_SEAT_WORDS * MAX_THREADS))()
@@ -113,12 +113,15 @@ def _generate(module: Any, name: str) -> None:
     pool = job.follow(_POOL)
     # A caller that finds the pool busy works alone: the cores are taken anyway.
     (has_pool,) = code.choose(threads > 1, lambda: [pool.change(_BUSY, 0, 1)], lambda: [threads > 1])
-    with code.when(has_pool):
-        _share_out(pool, job, pointers, threads, worker)
-    with code.when(~has_pool):
-        _run(job, pointers, code.constant(I64, 0), job[_TASKS])
+    (has_run,) = code.choose(
+        has_pool,
+        lambda: [_share_out(pool, job, pointers, threads, worker)],
+        lambda: [_run(job, pointers, code.constant(I64, 0), job[_TASKS])],
+    )
     with code.when(job[_UNLOCKS] > 0):
         code.call("PyEval_RestoreThread", VOID, state)
+    with code.when(~has_run):
+        code.finish(code.call("PyErr_NoMemory", POINTER))
     code.call("Py_IncRef", VOID, holder)
     code.finish(holder)
 
@@ -133,13 +136,16 @@ def _data(argument: Words, job: Words) -> list[Value]:
     )
 
 
-def _run(job: Words, pointers: Words, first: Value, last: Value) -> None:
-    job.code.call(job.follow(_KERNEL).pointer, VOID, job.at(job[_BUFFERS] + _HEADER), pointers.pointer, first, last)
+def _run(job: Words, pointers: Words, first: Value, last: Value) -> Value:
+    """Whether the kernel had the memory to run these tasks."""
+    numbers = job.at(job[_BUFFERS] + _HEADER)
+    return job.code.call(job.follow(_KERNEL).pointer, BOOL, numbers, pointers.pointer, first, last)
 
 
-def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker: Value) -> None:
+def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker: Value) -> Value:
+    """Whether every task ran."""
     code = pool.code
-    pool[_JOB], pool[_POINTERS], pool[_SHARES] = job.pointer, pointers.pointer, threads
+    pool[_JOB], pool[_POINTERS], pool[_SHARES], pool[_FAILED] = job.pointer, pointers.pointer, threads, 0
     rests = (threads >= _MANY) & (threads * 4 <= job[_THREADS])  # work for four times as many fills the caches
     pool[_RESTS] = rests.to(I64, signed=False)
     with code.loop(0, threads) as number:
@@ -167,7 +173,9 @@ def _share_out(pool: Words, job: Words, pointers: Words, threads: Value, worker:
             return working
 
         code.repeat(is_working)
+    has_run = pool[_FAILED].equals(0)
     pool.atomic("xchg", _BUSY, 0)
+    return has_run
 
 
 def _share_start(pool: Words, share: Value) -> Value:
@@ -201,7 +209,9 @@ def _work(pool: Words, number: Value) -> None:
             chunk = maximum(minimum(length >> 4, end - seat.peek(_NEXT) >> 2), job[_CHUNK])
             first = seat.atomic("add", _NEXT, chunk)
             with code.when(first < end):
-                _run(job, pool.follow(_POINTERS), first, minimum(first + chunk, end))
+                has_run = _run(job, pool.follow(_POINTERS), first, minimum(first + chunk, end))
+                with code.when(~has_run):
+                    pool.atomic("xchg", _FAILED, 1)
             return first < end
 
         code.repeat(take_chunk)

@@ -1,10 +1,13 @@
-"""The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`."""
+"""The function around a CPU kernel: `kernel(numbers, pointers, first task, last task)`.
+
+It returns whether it had the memory to run.
+"""
 
 from typing import Any
 
 from warpfold.jit.function import Function
 from warpfold.jit.targets import Target
-from warpfold.jit.value import I64, POINTER, Value, maximum, minimum
+from warpfold.jit.value import BOOL, I64, POINTER, Value, maximum, minimum
 from warpfold.kernels import running
 from warpfold.kernels.cpu.tasks import Task
 from warpfold.kernels.indexing import Indexer, Point
@@ -15,7 +18,7 @@ from warpfold.kernels.template import Template
 
 def begin(module: Any, name: str, template: Template, *, gpu: bool, checked: bool) -> tuple[Indexer, Buffers]:
     """A function for the host. In the checked mode, one more pointer follows the buffers'."""
-    code = Function(module, name, [POINTER, POINTER, I64, I64])
+    code = Function(module, name, [POINTER, POINTER, I64, I64], BOOL)
     numbers, table = code.arguments[:2]
 
     def pointer(k: int) -> Value:
@@ -32,7 +35,7 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
     if template.shared_bytes:
         buffers = buffers._replace(shared=code.heap(template.shared_bytes))
     first, stop = [task * indexer.number(template.passes or 1) for task in code.arguments[2:]]
-    with code.loop(first, stop) as task:
+    with code.when(code.has_memory()), code.loop(first, stop) as task:
         if template.passes:
             running.begin_pass(indexer)
         firsts = first_iterations(indexer, task)
@@ -43,7 +46,7 @@ def generate(template: Template, target: Target, checked: bool, module: Any, nam
         Task(indexer, _prefetching(indexer, buffers, task), target, firsts, stops).emit()
     if template.streamed_bytes or template.stretch:
         code.builder.fence("seq_cst")  # streamed stores are not ordered with the store that reports the end
-    code.finish()
+    code.finish(code.has_memory())
 
 
 def _prefetching(indexer: Indexer, buffers: Buffers, task: Value) -> Buffers:

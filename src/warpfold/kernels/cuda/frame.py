@@ -76,7 +76,7 @@ def generate_for_host(template: Template, target: Target, module: Any, name: str
             with code.loop(0, indexer.number(THREADS)) as turn:
                 thread = where((group & 1).equals(0), turn, THREADS - 1 - turn)
                 _emit_thread(indexer, buffers, body, target, group, thread, threads)
-    code.finish()
+    code.finish(code.has_memory())
 
 
 def _emit_thread(
