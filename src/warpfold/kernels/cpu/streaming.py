@@ -34,7 +34,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     is_slow = targets.host().streams_slowly
     is_evicted = overflows(statement, 0.97 if is_slow else 0.9)
     if not transposes:  # slow streams cost most where nearly all of the memory is written
-        return overflows(statement, 1.5) if is_slow and is_reread(statement) else is_evicted
+        return is_evicted and not (is_slow and is_reread(statement))
     nearest = by_stride(main_read(statement), statement.vars)[:1]
     pitch = next((statement.target.address.terms.get(var, 1) for var, _ in nearest), 1)
     if is_slow:  # rows 1 KB apart compete there too, but not those 3 KB apart
