@@ -3,13 +3,14 @@
 from collections.abc import Callable
 
 from warpfold.jit.value import I8, POINTER, Value, minimum, vector, where
-from warpfold.kernels.cpu.lines import LINE
+from warpfold.kernels.cpu.lines import LINE, PAGE
 from warpfold.kernels.cpu.staged_tiles import ROWS_STAGE_BYTES
 from warpfold.kernels.cpu.streaming import STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory, Stage
 from warpfold.kernels.template import Access, Stretch
 
+_SLOW_LEAD = 31  # bytes
 _ROWS_AHEAD = 8  # a store that has to wait for its line holds up all the streamed ones behind it
 
 
@@ -30,8 +31,10 @@ def write(stretch: Stretch, memory: Memory, first: Point, last: Point, compute: 
         _streamed(target, size, lambda stage: compute(Stage(stage, start, size)))
         return
     low, high = (memory.indexer.index(source.address, point) for point in (first, last))
+    # On Zen 3, `memcpy` is ten times slower if the target lies a few bytes further into its page than the source.
+    lead = memory.code.address(target) - memory.code.address(memory.span(source, low, 1)) & PAGE - 1
     memory.code.branch(
-        (high - low).equals(end - start),
+        (high - low).equals(end - start) & ~(lead - 1).below(_SLOW_LEAD),
         lambda: _copy(target, memory.span(source, low, size), size),
         lambda: compute(None),
     )
