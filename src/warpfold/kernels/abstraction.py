@@ -88,7 +88,8 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
         along = accesses.first(row), number(max(loop.aligned - 1, 0))
     blocks = accesses.parameters.divisor(-(-count // (loop.block or 1)))
     block = number(loop.block) if loop.block and not accesses.gpu else loop.block
-    iterations, step = number(count), number(loop.step) if loop.step > 1 else None
+    is_known = not accesses.gpu and any(loop.step == var.extent for var in (phase.lane, *phase.unrolled))
+    iterations, step = number(count), None if loop.step == 1 else loop.step if is_known else number(loop.step)
     return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
 
 

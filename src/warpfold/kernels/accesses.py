@@ -94,7 +94,7 @@ class Accesses:
         elif is_irregular or (step and align <= size) or ((has_gaps or phase) and not fits.always):
             return None
         offsets = tuple([(self.parameters.variable(var), n) for var, n in phase.items() if type(var) is Var])
-        form, tests = self.parameters.form(start, read), self.parameters.tests(conditions)
+        form, tests = self._start(start, read, stride), self.parameters.tests(conditions)
         return t.Run(
             form, step, items, offsets, (*tests, self.parameters.test(room, form)) if room else tests, align, kind
         )
@@ -169,8 +169,12 @@ class Accesses:
         usual = self._moved_to or math.gcd(self._alignment(target.buffer, start, self._steps), whole)
         if usual > align and width == 1:
             align, conditions = usual, [Guard(border(start, usual, "wrap"), 1)]
-        form, tests = self.parameters.form(start, target), self.parameters.tests(conditions)
+        form, tests = self._start(start, target, stride), self.parameters.tests(conditions)
         return t.Run(form, stride // size, width * lane.extent, (), tests, align)
+
+    def _start(self, start: Index, access: Read, stride: int) -> t.Form:
+        """Of a run whose lanes lie `stride` apart. On a CPU, its loop then has a register and a multiply fewer."""
+        return self.parameters.form(start, access, 0 if self.gpu else stride)
 
     def _alignment(self, buffer: int, address: Index, granules: Mapping[Atom, int] | None = None) -> int:
         """The power of two that every address is a multiple of. A CPU does not care, so its kernels do not differ."""

@@ -220,7 +220,7 @@ class Memory:
     def _odd_words(self, access: Access, offsets: Value) -> Value:
         """Each is loaded as a power of two of bytes, which the buffer must hold: from earlier, near its end."""
         size = ceil_power(access.word)
-        starts = minimum(offsets, self._span(access.buffer) - size)
+        starts = minimum(offsets, self.length(access.buffer) - size)
         words = pack([self.read(access, self.indexer.number(0), 0, integer(size), 1, at) for at in self.apart(starts)])
         return words >> (offsets - starts) * 8
 
@@ -306,7 +306,7 @@ class Memory:
     def _stage(self, buffer: int) -> Stage | None:
         return self.buffers.stage if buffer == self.body.target.buffer else None
 
-    def _span(self, buffer: int) -> Value:
+    def length(self, buffer: int) -> Value:
         return self.indexer.number(
             self.indexer.template.shared_bytes if buffer == SHARED else Param(2 * buffer + 1), I64
         )
@@ -324,7 +324,7 @@ class Memory:
             pointer = code.offset(pointer, more)
         if fault is None:
             return pointer
-        lowest, span = (stage.memory, stage.size) if (stage := self._stage(buffer)) else (base, self._span(buffer))
+        lowest, span = (stage.memory, stage.size) if (stage := self._stage(buffer)) else (base, self.length(buffer))
         distance = code.address(pointer) - code.address(lowest)
         is_good = (distance >= 0) & (distance <= span - size) & (code.address(pointer) & align - 1).equals(0)
         self.check(is_good)

@@ -49,8 +49,11 @@ class Parameters:
     def optional(self, var: Var | None) -> int | None:
         return None if var is None else self.variable(var)
 
-    def form(self, index: Index, access: Read | None = None) -> t.Form:
-        """With `access`, an address in its buffer. A buffer's addresses share slots, and so share arithmetic."""
+    def form(self, index: Index, access: Read | None = None, step: int = 0) -> t.Form:
+        """With `access`, an address in its buffer. A buffer's addresses share slots, and so share arithmetic.
+
+        `step` is a stride that the code depends on anyway, and so needs no slot.
+        """
         size, slots = (access.format.size, self._strides.setdefault(access.buffer, {})) if access else (1, {})
         const, variables, is_fixed = index.const, self._variables, access and access.buffer == self.fixed
         terms, nested = list[tuple[int, t.Number]](), list[tuple[int, t.Number]]()
@@ -61,7 +64,7 @@ class Parameters:
                 continue
             is_literal = abs(coefficient) <= SMALL * size if atom in self.static else abs(coefficient) in (1, size)
             factor: t.Number = coefficient
-            if not (is_literal or is_fixed):
+            if not (is_literal or is_fixed or coefficient == step):
                 factor = slots.get(key) or slots.setdefault(key, self.number(coefficient))
             if type(atom) is Var:
                 terms.append((variables.setdefault(atom, len(variables)), factor))

@@ -23,6 +23,7 @@ from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row, uncas
 from warpfold.program.values import REACH
 
 _PREFETCH_BYTES = 16  # apart, along x
+_CACHED = 4 << 20  # bytes of a source that is likely to be, and is then a fifth faster with few prefetches
 # By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
 _PREFETCH_ROWS, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
 Taps = tuple[Sequence[Value], Sequence[Value]]  # on each axis: the cells of first taps, and the fractions
@@ -135,7 +136,8 @@ class RowSampler(Sampler):
         for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):  # the rows take turns
             self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
         # If the warp is steep or skips rows, nearly every tap has a line of its own.
-        with self.code.when((self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)):
+        is_sparse = (self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)
+        with self.code.when(is_sparse & (self.memory.length(self.source.buffer) > _CACHED)):
             for plane, row, start in itertools.product(planes, rows, starts):
                 self.memory.prefetch(self.source, plane + row + start)
 

@@ -204,7 +204,7 @@ class Counter(NamedTuple):
     blocks: Param  # a `Divisor`'s slots
     block: Number  # 0 if the loop has one iteration in each task
     iterations: Param
-    step: Param | None
+    step: Number | None
     last: Param
     along: tuple[Access, Param] | None  # a row to align tiles to, and a mask for its address: 0 if they stay put
 

@@ -138,7 +138,9 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int)
     is_alike = (terms.get(channel), terms.get(x)) == (item, count * item)
     if sample.format.size == 3:  # whole pixels already, and an odd size, which only `Memory.gather` pads
         return None
-    if not (size >= LINE or count > 12 or (is_alike and size > 4)):
+    # With AVX2, narrow pixels take more shuffles to widen as they lie than to part into planes.
+    narrow = 4 if width > 32 else 12 if sample.interpolation == "cubic" else 8
+    if not (size >= LINE or count > 12 or (is_alike and size > narrow)):
         return None
     tiling = Tiling(statement)
     if is_alike and count <= most:
