@@ -41,6 +41,7 @@ CASES = {
     "warp-near-90": Case(warp, "float32", (6, 3, 512, 512), gpu=16, angle=(85, 95)),
     "warp-zoom-in": Case(warp, "float32", (32, 3, 128, 128), gpu=8, size=(384, 384), zoom=4),
     "warp-zoom-out": Case(warp, "uint8", (4, 1080, 1920, 3), gpu=16, size=(270, 480), zoom=0.25, channels_last=True),
+    "warp-upright": Case(warp, "uint8", (2, 1080, 1920, 3), gpu=16, angle=(0, 0), zoom=1.5, channels_last=True),
     "warp-mostly-border": Case(warp, "float32", (32, 3, 224, 224), gpu=16, shift=0.6),
     "warp-mirrored": Case(warp, "float32", (32, 3, 224, 224), gpu=16, shift=0.3, border="symmetric"),
     "warp-nearest": Case(warp, "uint8", (2, 1080, 1920, 3), gpu=16, interpolation="nearest", channels_last=True),

@@ -138,7 +138,7 @@ def warp(dice):
     side = dice.pick(longest, dice.side(min(32, longest), longest))  # one large image, or a batch
     size = [dice.near(side * dice.uniform(0.7, 1.3)) for _ in range(rank)]
     options = {
-        "angle": dice.pick((0, 3), (6, 30), (6, 30), (40, 50), (85, 95), (0, 180)),
+        "angle": dice.pick((0, 0), (0, 3), (6, 30), (6, 30), (40, 50), (85, 95), (0, 180)),
         **dice.pick({}, {}, {}, {"zoom": 0.3}, {"zoom": 4}, {"shift": 0.6}),
         "interpolation": dice.pick("linear", "linear", "linear", "nearest", "cubic" if rank == 2 else "linear"),
         "border": dice.pick("constant", "constant", "constant", "edge", "symmetric"),

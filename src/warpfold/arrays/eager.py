@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from typing import Any
+
+import numpy as np
 
 from warpfold.arrays import numpy as numpy_arrays
 from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, library_of
 from warpfold.launch import executable
 from warpfold.program import build
 from warpfold.program.lowering import Buffer, Program, lower
-from warpfold.program.matrices import is_plainly_usable
+from warpfold.program.matrices import are_upright, is_plainly_usable
 from warpfold.program.recipe import Recipe, identity, in_order
-from warpfold.program.steps import Input, Step
+from warpfold.program.steps import Constant, Input, Step
 from warpfold.program.warp import Matrices
 
+MatrixCheck = Callable[[Sequence[Array]], bool]
 checked_target: str | None = None  # see `warpfold.checking`
 _FEW_MATRICES = 8  # up to which Python checks them faster than NumPy does
 
@@ -76,20 +80,33 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
     call = Call(recipe, arrays, out)
     lead, handles = call.libraries[0], [library.handle() for library in call.libraries]
     in_host_memory = range(len(arrays)) if call.gpu is None else call.uploads
-    checks = matrix_checks(recipe, arrays, in_host_memory, "on a GPU") if checks_matrices else []
+    program, target = call.program(), checked_target
+    has_variants = checks_matrices and not call.has_gpu_schedules and executable.gains_if_upright(program)
+    checks = matrix_checks(recipe, arrays, in_host_memory, "on a GPU", has_variants) if checks_matrices else []
     allocators = [lead.allocator(arrays[0], step.shape, step.dtype) for step in recipe.outputs]
-    if call.gpu is None:
-        execute = executable.on_host(call.program(), checked_target)
-    else:
-        execute = executable.on_gpu(call.program(), lead.gpu(arrays[0]), [len(allocators) + k for k in call.uploads])
+
+    @cache
+    def variant(is_upright: bool) -> executable.Executable:
+        return executable.on_host(program._replace(is_upright=is_upright), target)
+
+    if call.gpu is not None:
+        execute = executable.on_gpu(program, lead.gpu(arrays[0]), [len(allocators) + k for k in call.uploads])
+    elif not has_variants:
+        execute = executable.on_host(program, target)
+
+    def checked(arrays: Sequence[Array]) -> executable.Executable:
+        """What runs on these arrays, if their matrices are good."""
+        is_upright = True
+        for check in checks:
+            is_upright &= check(arrays)
+        return variant(is_upright) if has_variants else execute
+
     for k in call.uploads:
         handles[k] = lambda x, view=call.libraries[k].host_view: view(x).tobytes()  # type: ignore[misc]
     handle, allocate, is_tuple = handles[0], allocators[0], recipe.is_tuple
 
     def run(arrays: Sequence[Array], out: Array | None) -> Any:
-        for check in checks:
-            check(arrays)
-        results = [each() for each in allocators]
+        execute, results = checked(arrays), [each() for each in allocators]
         execute(*map(handle, results), *[each(x) for each, x in zip(handles, arrays)])
         return tuple(results) if is_tuple else results[0]
 
@@ -99,9 +116,7 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         return result
 
     def run_on_two(arrays: Sequence[Array], out: Array | None) -> Any:
-        for check in checks:
-            check(arrays)
-        result = allocate()
+        execute, result = checked(arrays), allocate()
         execute(handle(result), handle(arrays[0]), handles[1](arrays[1]))
         return result
 
@@ -131,9 +146,7 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         for k, address, least, most in neighbours:
             if least < address(arrays[k]) - first < most:
                 return run_through_temporary(arrays, out)
-        for check in checks:
-            check(arrays)
-        execute(out_handle(out), *[each(x) for each, x in zip(handles, arrays)])
+        checked(arrays)(out_handle(out), *[each(x) for each, x in zip(handles, arrays)])
         library.written(out)
         return out
 
@@ -149,31 +162,36 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
 
 
 def matrix_checks(
-    recipe: Recipe, arrays: Sequence[Array], in_host_memory: Collection[int], elsewhere: str
-) -> list[Callable[[Sequence[Array]], None]]:
-    """For each stack of warp matrices that comes from host memory, a function that refuses bad ones."""
+    recipe: Recipe, arrays: Sequence[Array], in_host_memory: Collection[int], elsewhere: str, looks: bool = False
+) -> list[MatrixCheck]:
+    """For each stack of warp matrices that comes from host memory, a function that refuses bad ones.
+
+    If it `looks` further, it says whether they are upright.
+    """
     checks = []
     for step in in_order(recipe.outputs):
         if type(step) is Matrices:
-            needed = in_order(step.operands)
+            (given,), needed = step.operands, in_order(step.operands)
             used = [k for k, source in enumerate(recipe.inputs) if source in needed]
             if not set(used) <= set(in_host_memory):
                 step.refuse_square(elsewhere)
             elif used:
-                checks.append(_matrix_check(step, used, recipe, arrays))
+                checks.append(_matrix_check(step, used, recipe, arrays, looks))
+            elif looks:
+                is_upright = type(given) is Constant and are_upright(np.broadcast_to(given.items, given.shape))
+                checks.append(lambda arrays, known=is_upright: known)  # type: ignore[misc]
     return checks
 
 
-def _matrix_check(
-    step: Matrices, used: list[int], recipe: Recipe, arrays: Sequence[Array]
-) -> Callable[[Sequence[Array]], None]:
+def _matrix_check(step: Matrices, used: list[int], recipe: Recipe, arrays: Sequence[Array], looks: bool) -> MatrixCheck:
     (given,) = step.operands
     is_few, first = 0 < math.prod(given.shape[:-2]) <= _FEW_MATRICES, used[0]
     library = _eager_library(arrays[first]) if type(given) is Input else numpy_arrays.LIBRARY
 
-    def check(matrices: Array) -> None:
+    def check(matrices: Array) -> bool:
         if not (is_few and is_plainly_usable(library.host_lists(matrices), step.invert)):
             step.check(library.host_view(matrices))
+        return looks and are_upright(library.host_view(matrices))
 
     if type(given) is Input:
         return lambda arrays: check(arrays[first])

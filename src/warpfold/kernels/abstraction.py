@@ -48,7 +48,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
     accesses = Accesses(parameters, used, schedule.loops, target)
 
     inner, first = schedule.inner, schedule.phases[0]
-    inner_loops, _, stage, excerpt = inner or (0, None, None, None)
+    inner_loops, _, stage, excerpt, _ = inner or (0, None, None, None, False)
     phases = [first._replace(statement=first.statement._replace(target=stage))] if stage else schedule.phases
     bodies = tuple([_Body(phase, accesses, target, inner).template() for phase in phases])
     counters = tuple([_counter(loop, first, accesses) for loop in schedule.loops])
@@ -102,7 +102,7 @@ def _stretch(inner: Inner | None, statement: Statement, accesses: Accesses) -> t
 
 class _Body:
     def __init__(self, phase: Phase, accesses: Accesses, target: Target, inner: Inner | None = None) -> None:
-        self.excerpt = inner and inner.excerpt
+        self.inner = inner
         self.phase, self.accesses, self.target, self.gpu = phase, accesses, target, target.is_gpu
         self.parameters = accesses.parameters
         self.gathered: frozenset[Var] = frozenset()  # a sample's cells, while they differ between lanes
@@ -212,7 +212,8 @@ class _Body:
         taps = [axis.tap for axis in axes]
         few = math.prod([tap.extent for tap in taps]) <= 8
         is_cheap = self.gpu or not self.gathered or 0 < self.pixels <= 4
-        unrolled = len(axes) if few else 1, len(axes) if few and is_cheap else 0
+        together = 1 if self.inner and self.inner.is_upright else len(axes)  # that takes one row of taps at a time
+        unrolled = together if few else 1, together if few and is_cheap else 0
         parameters.static.update(taps[: unrolled[1]])
         anywhere = self.node(sample.anywhere)
         parameters.static.update(taps[: unrolled[0]])
@@ -259,7 +260,9 @@ class _Body:
         stride, number = sample.source.address.terms[sample.axes[0].cell], self.parameters.number
         cells = -(-overrun // abs(stride))
         margins = number(cells * (stride < 0)), number(cells * (stride > 0))
-        return t.Row(self.pixels, margins, self.excerpt and self.excerpted(sample, self.excerpt))
+        assert self.inner
+        excerpt = self.inner.excerpt and self.excerpted(sample, self.inner.excerpt)
+        return t.Row(self.pixels, margins, excerpt, self.inner.is_upright)
 
     def excerpted(self, sample: Sample, excerpt: Excerpt) -> t.Excerpt:
         parameters, static = self.parameters, self.parameters.static

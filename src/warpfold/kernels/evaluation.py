@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import partial
 
@@ -28,11 +28,13 @@ from warpfold.kernels.template import (
     Node,
     Operation,
     Picked,
+    Row,
     Running,
     Select,
     Total,
     interpolation,
 )
+from warpfold.kernels.upright_sampling import UprightSampler
 
 _DISTANCE_BYTES = 8
 
@@ -91,12 +93,15 @@ class Evaluator:
         kind = Gatherer if node.is_adjoint else BlockSampler if node.layout else Sampler
         return kind(node, self.memory, self.arithmetic, self._values_in, point)
 
-    def runs(self, first: Point, last: Point) -> list[tuple[Callable[[Point], Value], Evaluator]]:
-        """For each kind of `Run` in a row of samples: its length, and what evaluates its tiles."""
+    def row_sampler(self, first: Point, last: Point) -> RowSampler:
+        """For a task's tiles, from `first` to `last`."""
         node = interpolation(self.body.value)
-        assert node is not None
-        runs = RowSampler(node, self.memory, self.arithmetic, self._values_in, first).runs(first, last)
-        return [(length, Evaluator(self.memory, self.arithmetic, sample)) for length, sample in runs]
+        assert node and isinstance(node.layout, Row)
+        given = node, self.memory, self.arithmetic, self._values_in
+        return UprightSampler(*given, first, last) if node.layout.is_upright else RowSampler(*given, first)
+
+    def sampling(self, sample: Fetch) -> Evaluator:
+        return Evaluator(self.memory, self.arithmetic, sample)
 
     def excerpt(self, first: Point, last: Point) -> ExcerptSampler:
         node = interpolation(self.body.value)

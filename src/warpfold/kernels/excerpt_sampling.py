@@ -132,7 +132,7 @@ class ExcerptSampler(RowSampler):
                 place = (start & 1).to(I64) * self.excerpt.strip[0] + (x - self.left)
                 fixed.append(code.load(code.offset(table, place * 4), vector(I32, self.at_once)) + start)
             cells, fractions = list(map(cell_of, fixed)), list(map(fraction_of, fixed))
-        if self.node.border == "constant" and not self.node.fills_zero:  # a blend of the fill may round
+        if self.fills_exactly:
             touches = self.direct.touches([cell + low for cell, low in zip(cells, lows)], self.taps)
             fractions = [where(touches, fraction, 0) for fraction in fractions]
         if self.is_clamped:

@@ -26,11 +26,11 @@ class Regions(NamedTuple):
     interior: Sequence[Span]  # every tap is inside the source, and so is every wide load
 
 
-def regions_of(sampler: Sampler, row: Row, others: Sequence[Value]) -> Regions:
-    """Of the row that lies at `others` on the axes after x."""
+def regions_of(sampler: Sampler, row: Row, others: Sequence[Value], axes: int | None = None) -> Regions:
+    """Of the row that lies at `others` on the axes after x. With `axes`, only so many of the source's count."""
     code, number, half_tile = sampler.code, sampler.indexer.number, (row.pixels - 1) / 2
     inside, seen, has_interior = [], [], sampler.is_valid
-    for axis, ((slope, *rest, shift), size) in enumerate(zip(sampler.matrix, sampler.sizes)):
+    for axis, ((slope, *rest, shift), size) in enumerate(zip(sampler.matrix[:axes], sampler.sizes)):
         half = size.to(F64) * 0.5
         before, after = [number(0 if axis else cells).to(F64) * 0.5 for cells in row.margins]
         # From the source's centre to the first tile's, and from there to its farthest tap.

@@ -51,14 +51,14 @@ class RowSampler(Sampler):
         """For the row of tiles from `first` to `last`."""
         regions = regions_of(self, self.row, self._origin(first)[1:])
         interior = partial(self._interior, self._added_by(first), self._locate_row(first, last, *regions.interior))
+        runs = (regions.clear, self.fills), (regions.rim, self._rim), (regions.interior, interior)
+        return list(itertools.starmap(self._run, runs))
 
-        def run(region: Sequence[Span], sample: Fetch) -> Run:
-            def length(tile: Point) -> Value:
-                return _pieces(cells_left(region, self._origin(tile)[0]), self.row.pixels)
+    def _run(self, region: Sequence[Span], sample: Fetch) -> Run:
+        def length(tile: Point) -> Value:
+            return _pieces(cells_left(region, self._origin(tile)[0]), self.row.pixels)
 
-            return Run(length, partial(self._unpadded, sample))
-
-        return [run(regions.clear, self.fills), run(regions.rim, self._rim), run(regions.interior, interior)]
+        return Run(length, partial(self._unpadded, sample))
 
     def _unpadded(self, sample: Fetch, points: Sequence[Point]) -> list[Value]:
         lanes = [self.memory.meant.index(lane) for lane in range(self.given.body.lanes)]
@@ -66,13 +66,16 @@ class RowSampler(Sampler):
 
     def _rim(self, points: Sequence[Point]) -> list[Value]:
         x, *others = self._origin(points[0])
-        xs = self.code.lanes(I32, self.row.pixels) + x if self.row.pixels > 1 else x
+        xs = self._columns(x)
         firsts, fractions = zip(*[self._locate(row, [xs, *others]) for row in self.matrix])
         weights = self.weights(list(map(self.memory.spread, fractions)))
         loaded = self.taps * len(points) * self.memory.channels * self.source.size
         if self.node.border not in ("constant", "edge") and loaded > 4:
             self._prefetch_repeats(points, [xs, others[0] + _PREFETCH_ROWS[len(self.matrix)], *others[1:]])
         return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
+
+    def _columns(self, x: Value) -> Value:
+        return self.code.lanes(I32, self.row.pixels) + x if self.row.pixels > 1 else x
 
     def _prefetch_repeats(self, points: Sequence[Point], positions: Sequence[Value]) -> None:
         """Ask for the first taps of the samples at `positions`. A mirror leaves them no steady distance away."""
@@ -116,30 +119,44 @@ class RowSampler(Sampler):
 
     def _interior(self, added: Value, arrays: Sequence[Value], points: Sequence[Point]) -> list[Value]:
         """The located addresses include what some point `added` to them."""
-        node, code, x, pixels = self.node, self.code, self._origin(points[0])[0], self.row.pixels
-        (addresses, *fractions), index, real = arrays, self.indexer.lane_type, float_type(node.format)
-        starts = [code.load(_item(_item(addresses, index, x), index, k), index) for k in range(pixels)]
+        node, (starts, fractions) = self.node, self._located(arrays, self._origin(points[0])[0])
         self._prefetch(points, added, starts)
-        loaded = [code.load(_item(each, real, x), vector(real, pixels)) for each in fractions]
-        weights = self.weights(list(map(self.memory.spread, loaded)))
+        weights = self.weights(list(map(self.memory.spread, fractions)))
         corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]
-        return self.interpolate(_Pixels(self, (added, starts)), node.interior, corners, weights, node.unrolled[0])
+        return self.interpolate(self._gatherer(added, starts), node.interior, corners, weights, node.unrolled[0])
+
+    def _located(self, arrays: Sequence[Value], x: Value) -> tuple[list[Value], list[Value]]:
+        """What `_locate_row` has for the tile at `x`: an address for each pixel, and each axis's fractions."""
+        (addresses, *fractions), index, real = arrays, self.indexer.lane_type, float_type(self.node.format)
+        starts = [self.code.load(_item(_item(addresses, index, x), index, k), index) for k in range(self.row.pixels)]
+        return starts, [self.code.load(_item(each, real, x), vector(real, self.row.pixels)) for each in fractions]
+
+    def _gatherer(self, added: Value, starts: Sequence[Value]) -> Memory:
+        return _Pixels(self, (added, starts))
 
     def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
         rank = len(self.matrix)
         rows = [self.distance_to_row(_PREFETCH_ROWS[rank]) - added]  # to each of the taps' rows
         for axis in range(1, rank):
             rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
-        planes = dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])
-        pitch = len(points) * self.memory.channels * self.source.size // len(planes)
-        spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
-        for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):  # the rows take turns
-            self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
+        self._prefetch_rows(points, rows, starts)
         # If the warp is steep or skips rows, nearly every tap has a line of its own.
         is_sparse = (self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)
         with self.code.when(is_sparse & (self.memory.length(self.source.buffer) > _CACHED)):
-            for plane, row, start in itertools.product(planes, rows, starts):
+            for plane, row, start in itertools.product(self._planes(points), rows, starts):
                 self.memory.prefetch(self.source, plane + row + start)
+
+    def _prefetch_rows(self, points: Sequence[Point], rows: Sequence[Value], starts: Sequence[Value]) -> None:
+        """A few of the cells that lie `rows` bytes past the `starts`. The rows take turns."""
+        planes = self._planes(points)
+        pitch = len(points) * self.memory.channels * self.source.size // len(planes)
+        spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
+        for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):
+            self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
+
+    def _planes(self, points: Sequence[Point]) -> list[Value]:
+        """The addresses of the points, each once, less what tells interleaved channels apart."""
+        return [*dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])]
 
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]

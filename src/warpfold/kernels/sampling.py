@@ -53,6 +53,11 @@ class Sampler:
         """The rows of the source that a row of samples crosses with each step."""
         return sum([abs(row[0]) for row in self.matrix[2:]], abs(self.matrix[1][0]))
 
+    @property
+    def fills_exactly(self) -> bool:
+        """Whether a sample with no tap in the source must be set to the fill, since a blend of that may round."""
+        return self.node.border == "constant" and self.taps > 1 and not self.node.fills_zero
+
     def sample(self, points: Sequence[Point]) -> list[Value]:
         """The samples at points that differ only in their channel."""
         lanes = self.memory.every_lane(points[0])
@@ -99,7 +104,7 @@ class Sampler:
         """Under the border rule. A lane with no tap in the source is the fill itself, not a blend of it."""
         far = self.bound(points, [axis.far for axis in self.node.axes], [first + REACH for first in firsts])
         samples = self.interpolate(memory, self.node.anywhere, far, weights, unrolled)
-        if self.node.border != "constant" or self.taps == 1 or self.node.fills_zero:
+        if not self.fills_exactly:
             return samples
         return [where(self.touches(firsts, self.taps), *pair) for pair in zip(samples, self.fills(points))]
 
@@ -185,26 +190,30 @@ class Sampler:
         def taken(tap: Value | int) -> Parts:
             return self._blend(fetch, [point.bind(node.axes[len(inner)].tap, tap) for point in points], inner, unrolled)
 
-        def add_tap(tap: Value | int, sums: Parts) -> Parts:
-            weight = weight_of(own, tap)
-            added = [multiply_add(weight, part, total) for part, total in zip(taken(tap), sums)]
-            # A tap of weight zero adds nothing, even if it holds a NaN or an infinity.
-            return added if node.is_finite else [where(weight.equals(0), *pair) for pair in zip(sums, added)]
+        if len(inner) < unrolled:
+            return self._weighted(taken, own)
 
-        # Both ways take the taps in one order, starting with the one whose weight is never zero.
-        swaps = self.taps == 4
-        if len(inner) >= unrolled:
-            zero = self.code.constant(own[0].element, -0.0).splat(self.lanes)
-            return self.code.accumulate(
-                self.indexer.number(self.taps),
-                [zero] * (len(points) * node.format.parts),
-                lambda turn, sums: add_tap(where(turn < 2, 1 - turn, turn) if swaps else turn, sums),
-            )
-        first, *others = (1, 0, 2, 3) if swaps else (0, 1)
-        sums = [part * own[first] for part in taken(first)]
+        def add_turn(turn: Value, sums: Parts) -> Parts:
+            tap = where(turn < 2, 1 - turn, turn) if self.taps == 4 else turn  # in the order of `_weighted`
+            return self._plus_tap(weight_of(own, tap), taken(tap), sums)
+
+        zero = self.code.constant(own[0].element, -0.0).splat(self.lanes)
+        return self.code.accumulate(
+            self.indexer.number(self.taps), [zero] * (len(points) * node.format.parts), add_turn
+        )
+
+    def _weighted(self, taken: Callable[[int], Parts], weights: Sequence[Value]) -> Parts:
+        """The sum over one axis's taps, starting with the one whose weight is never zero."""
+        first, *others = (1, 0, 2, 3) if self.taps == 4 else (0, 1)
+        sums = [part * weights[first] for part in taken(first)]
         for tap in others:
-            sums = add_tap(tap, sums)
+            sums = self._plus_tap(weights[tap], taken(tap), sums)
         return sums
+
+    def _plus_tap(self, weight: Value, parts: Parts, sums: Parts) -> Parts:
+        """A tap of weight zero adds nothing, even if it holds a NaN or an infinity."""
+        added = [multiply_add(weight, part, total) for part, total in zip(parts, sums)]
+        return added if self.node.is_finite else [where(weight.equals(0), *pair) for pair in zip(sums, added)]
 
 
 def weight_of(weights: Sequence[Value], tap: Value | int) -> Value:

@@ -68,6 +68,7 @@ class Inner(NamedTuple):
     treatment: Literal["staged", "copied", "located"]
     stage: Read | None = None  # where the phase stores instead, if that holds pieces of many rows at its own pitch
     excerpt: Excerpt | None = None
+    is_upright: bool = False  # whether the matrices are known only to scale and shift
 
 
 class Schedule(NamedTuple):

@@ -152,6 +152,7 @@ class Row(NamedTuple):
     pixels: int  # a power of two
     margins: tuple[Param, Param]  # the cells before and after the taps, along x, that wide loads may reach
     excerpt: Excerpt | None
+    is_upright: bool
 
 
 class Interpolation(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu import schedules as cpu_schedules
+from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cuda import schedules as cuda_schedules
 from warpfold.kernels.schedule import Schedule
 from warpfold.launch import gpu, host
@@ -30,7 +31,12 @@ class Gpu(NamedTuple):
 def schedules(program: Program, *, for_gpu: bool) -> list[Schedule]:
     if for_gpu:
         return [cuda_schedules.schedule(statement, program.buffers) for statement in program.statements]
-    return [cpu_schedules.schedule(statement, targets.host()) for statement in program.statements]
+    return [cpu_schedules.schedule(each, targets.host(), program.is_upright) for each in program.statements]
+
+
+def gains_if_upright(program: Program) -> bool:
+    """Whether on a CPU it repays a look at its matrices, and a second kernel for those that only scale and shift."""
+    return any(each.sample and is_large(each) for each in program.statements)
 
 
 def on_host(program: Program, checked: str | None = None) -> Executable:

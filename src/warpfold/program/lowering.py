@@ -69,6 +69,7 @@ class Program(NamedTuple):
     arguments: int  # how many of the buffers are results and inputs
     constants: dict[int, NDArray[Any]]
     statements: list[Statement]
+    is_upright: bool = False  # whether it is run only with 2-D matrices that just scale and shift
 
     @property
     def own(self) -> range:

@@ -49,6 +49,13 @@ def is_plainly_usable(given: list[Any], invert: bool) -> bool:
     return True
 
 
+def are_upright(given: NDArray[Any]) -> bool:
+    """Whether a stack is of 2-D matrices that only scale and shift. Most that are not are found out at once."""
+    if given.shape[-1] != 3 or not given.size or given.item(1):
+        return False
+    return not (given[..., 0, 1].any() or given[..., 1, 0].any())
+
+
 def check(given: NDArray[Any], invert: bool) -> None:
     """Refuse the first matrix of a stack that a warp cannot use."""
     shape = given.shape

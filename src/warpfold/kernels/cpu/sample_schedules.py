@@ -28,11 +28,12 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Where
 
 TASK_COLUMNS, TASK_ROWS, LOCATED_ROWS, LOCATED_SLICES = 256, 64, 16, 4  # larger tasks left some of 16 threads idle
+UPRIGHT_ROWS = 32  # of a task, which blends the source's rows at its top a second time
 Sides = Mapping[Var | None, int]  # of a task's box, in cells, slowest first
 
 
-def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
-    """Blocks where their taps fit a patch, and rows where they must be gathered."""
+def schedule(statement: Statement, sample: Sample, target: Target, is_upright: bool) -> Schedule:
+    """Blocks where their taps fit a patch, and rows where they must be gathered or the matrices are upright."""
     has_rows = sample.axes[0].cell in sample.source.address.terms and sample.axes[0].size > 1
     statement = widened(statement, (2, 3, 4) if has_rows else ())  # two pixels of 3 bytes hold a whole word
     found, width = sample_vars(statement, sample := statement.sample or sample), target.vector_bytes
@@ -43,9 +44,19 @@ def schedule(statement: Statement, sample: Sample, target: Target) -> Schedule:
     if not x or not has_rows:
         tiling, static = _planes(statement, found, lanes)
         return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*static)])
-    if target.permutes_bytes and patch_pitch(sample) and y and y.extent >= BLOCK_WIDTH and x.extent >= lanes:
+    is_upright = is_upright and len(found.spatial) == 2 and y is not None and not statement.sums
+    if (
+        not is_upright
+        and target.permutes_bytes
+        and patch_pitch(sample)
+        and y
+        and y.extent >= BLOCK_WIDTH
+        and x.extent >= lanes
+    ):
         return _blocks(statement, found, lanes)
-    return (channel and _pixels(statement, sample, found, width)) or _rows(statement, sample, found, width)
+    return (channel and _pixels(statement, sample, found, width, is_upright)) or _rows(
+        statement, sample, found, width, is_upright
+    )
 
 
 def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1) -> tuple[Tiling, list[Var]]:
@@ -58,18 +69,20 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
     return tiling, [lane, tiling.unroll(channel, -(-channel.extent // groups))]
 
 
-def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int) -> Schedule:
+def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int, is_upright: bool) -> Schedule:
     (x, y, *deeper), channel, _ = found
     lanes, has_excerpts = _lanes(sample, width), repays_excerpts(statement, sample, found)
-    if channel and not has_excerpts and _planes_compete(statement, sample, channel):
+    if channel and not (has_excerpts or is_upright) and _planes_compete(statement, sample, channel):
         found, channel = found._replace(channel=None), None
     tiling, (lane, *unrolled) = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
     phase = tiling.phase(lane, *unrolled)
     inside: Sides = {}
     if channel and channel in tiling.loops and _is_within_pixels(channel, statement, sample):
         inside = {channel: channel.extent}
+    elif is_upright:
+        return _in_bands(tiling, phase, found)
     elif has_excerpts and (tiled := phase.statement.sample):
-        return _in_strips(tiling, phase, found, excerpt_of(tiled, next(iter(unrolled), None), width))
+        return _in_bands(tiling, phase, found, excerpt_of(tiled, next(iter(unrolled), None), width))
     sides = {**dict.fromkeys(deeper, LOCATED_SLICES), y: LOCATED_ROWS, **inside, x: MAX_ROW}
     return _located(tiling, phase, sides, Inner(1, "located"))
 
@@ -127,7 +140,7 @@ def _period(target: Read, x: Var | None, most: int) -> int:
     return cuts[0] if x and cuts and cuts[0] <= most and x.extent % cuts[0] == 0 else 1
 
 
-def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int) -> Schedule | None:
+def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int, is_upright: bool) -> Schedule | None:
     """Lanes run along interleaved channels, and on through the next few pixels if the target is laid out alike."""
     (x, y, *_), channel, _ = found
     assert x and channel
@@ -149,10 +162,12 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int)
         tiling.tile(x, pixels, divide(term(lane), count))
         tiling.replacements[tiling.unroll(channel, count)] = border(term(lane), count, "wrap")
         phase = tiling.phase(lane)
+        if pixels > 1 and is_upright:
+            return _in_bands(tiling, phase, found)
         if pixels > 1 and repays_excerpts(statement, sample, found):
             excerpt = excerpt_of(sample, channel, width, by_pixels=True)
             taps = values.rebuild(excerpt.taps, lambda index: index.substitute(tiling.replacements))
-            return _in_strips(tiling, phase, found, excerpt._replace(taps=taps))
+            return _in_bands(tiling, phase, found, excerpt._replace(taps=taps))
     else:
         phase = tiling.phase(*tiling.vectors(channel, floor_power(min(count, most)), UNROLL))
     inside: Sides = {channel: count} if channel in tiling.loops else {}
@@ -162,10 +177,13 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int)
     return _located(tiling, phase, sides, Inner(1 + len(inside), "located"))._replace(streamed_bytes=PIECE * streams)
 
 
-def _in_strips(tiling: Tiling, phase: Phase, found: SampleVars, excerpt: Excerpt) -> Schedule:
+def _in_bands(tiling: Tiling, phase: Phase, found: SampleVars, excerpt: Excerpt | None = None) -> Schedule:
+    """Tasks whose rows share work: they have excerpts, or else upright matrices."""
     x, y = found.spatial
-    rows = tiling.loops[y].in_blocks(excerpt.strip[1]).block if y else 1
-    return _located(tiling, phase, {y: rows, x: TASK_COLUMNS}, Inner(1, "located", excerpt=excerpt))
+    assert y
+    most, columns = (excerpt.strip[1], TASK_COLUMNS) if excerpt else (UPRIGHT_ROWS, MAX_ROW)
+    inner = Inner(1, "located", excerpt=excerpt, is_upright=not excerpt)
+    return _located(tiling, phase, {y: tiling.loops[y].in_blocks(most).block, x: columns}, inner)
 
 
 def _located(tiling: Tiling, phase: Phase, sides: Sides, inner: Inner) -> Schedule:

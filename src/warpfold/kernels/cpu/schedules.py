@@ -29,11 +29,11 @@ from warpfold.program.statement import Statement, absorbed
 from warpfold.program.values import Read
 
 
-def schedule(statement: Statement, target: Target) -> Schedule:
+def schedule(statement: Statement, target: Target, is_upright: bool = False) -> Schedule:
     """Where lanes would be left empty or meet seams, a shuffle is tried, and taken if it needs few enough windows."""
     width = target.vector_bytes
     if sample := statement.sample:
-        return sample_schedules.schedule(statement, sample, target)
+        return sample_schedules.schedule(statement, sample, target, is_upright)
     given, statement = statement, absorbed(widened(statement), width, 16 if target.permutes_bytes else 2)
     if not statement.vars:
         return Schedule("rows", [], [Phase(statement, Var(1))])

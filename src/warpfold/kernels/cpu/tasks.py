@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 
 from warpfold.jit.targets import Target
@@ -14,7 +14,8 @@ from warpfold.kernels.excerpt_sampling import ExcerptSampler
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.memory import Buffers, Stage
 from warpfold.kernels.nest import cells_back, loop_variable, tile_evaluator
-from warpfold.kernels.template import Body
+from warpfold.kernels.row_sampling import Run
+from warpfold.kernels.template import Body, Stretch
 
 _ROWS_AHEAD = 4  # at which a strip prefetches its target
 
@@ -32,22 +33,23 @@ class Task(NamedTuple):
         template = self.indexer.template
         if template.shared_bytes:
             self.in_strips()
-        elif template.inner_loops or template.stretch:
+        elif template.stretch:
+            self.in_stretches(template.stretch)
+        elif template.inner_loops:
             self.in_rows()
         else:
             self.tiles({}, self.evaluator())
 
+    def in_stretches(self, stretch: Stretch) -> None:
+        with self.outer_loops() as outer:
+            memory, ends = self.evaluator().memory, self.ends(outer)
+            stretches.write(stretch, memory, *ends, lambda stage: self.tiles(outer, self.evaluator(stage)))
+
     def in_rows(self) -> None:
-        """The innermost loops write a stretch, or sample a row."""
-        template = self.indexer.template
-        with self.loops({}, len(self.firsts) - template.inner_loops) as outer:
-            evaluator, ends = self.evaluator(), self.ends(outer)
-            if stretch := template.stretch:
-                stretches.write(
-                    stretch, evaluator.memory, *ends, lambda stage: self.tiles(outer, self.evaluator(stage))
-                )
-            else:
-                self.tiles_in_runs(outer, evaluator.runs(*ends))
+        """A warp, whose rows are cut into runs."""
+        sampler = self.evaluator().row_sampler(*self.ends({}))
+        with self.outer_loops() as outer:
+            self.tiles_in_runs(outer, sampler.runs(*self.ends(outer)))
 
     def in_strips(self) -> None:
         """A warp, in strips that each have an excerpt of the source. If those would not pay, it is all one strip."""
@@ -75,16 +77,14 @@ class Task(NamedTuple):
         below = here.bind(y, here.values[y] + _ROWS_AHEAD).or_zero()
         ahead = {each.buffer: indexer.distance(each.address, here, below) for each, _ in indexer.template.prefetched}
         evaluator, row = self._replace(buffers=self.buffers._replace(ahead=ahead)).evaluator(), sampler.rows(following)
-        with self.loops({}, y + 1) as outer:
-            self.tiles(outer, Evaluator(evaluator.memory, evaluator.arithmetic, row(*self.ends(outer))))
+        with self.outer_loops() as outer:
+            self.tiles(outer, evaluator.sampling(row(*self.ends(outer))))
 
     def tiles(self, outer: Mapping[int, Value], evaluator: Evaluator) -> None:
         with self.loops(outer, len(self.firsts)) as variables:
             evaluator.tile(Point(variables))
 
-    def tiles_in_runs(
-        self, outer: dict[int, Value], runs: Sequence[tuple[Callable[[Point], Value], Evaluator]]
-    ) -> None:
+    def tiles_in_runs(self, outer: dict[int, Value], runs: Sequence[Run]) -> None:
         """The next loop, as a loop for each region. In one loop, the rim's code would take the interior's registers."""
         code, stop = self.indexer.code, self.stops[len(outer)]
 
@@ -92,10 +92,11 @@ class Task(NamedTuple):
             return {**outer, len(outer): self.variable(iteration, outer)}
 
         def each_in_turn(first: Value) -> Value:  # every tile is in some region, so this moves on
-            for length, evaluator in runs:
+            for length, sample in runs:
                 end = minimum(first + length(Point(at(first))), stop)
                 with code.when(first < end), code.loop(first, end) as iteration:
-                    self.tiles(at(code.opaque(iteration)), evaluator)  # LLVM can take 0.2 s to analyse this counter
+                    hidden = code.opaque(iteration)  # LLVM can take 0.2 s to analyse this counter
+                    self.tiles(at(hidden), self.evaluator().sampling(sample))
                 first = end
             return first
 
@@ -111,6 +112,10 @@ class Task(NamedTuple):
         for k in range(len(outer), len(self.firsts)):
             first[k], last[k] = self.variable(self.firsts[k], first), self.variable(self.stops[k] - 1, last)
         return Point(first), Point(last)
+
+    def outer_loops(self) -> AbstractContextManager[dict[int, Value]]:
+        """All but those that a stretch or a row spans."""
+        return self.loops({}, len(self.firsts) - self.indexer.template.inner_loops)
 
     @contextmanager
     def loops(self, outer: Mapping[int, Value], depth: int) -> Iterator[dict[int, Value]]:
