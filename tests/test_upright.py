@@ -88,6 +88,17 @@ def test_each_call_looks_at_every_matrix(backend, rng):
     assert kinds(chosen) == [True, False]
 
 
+@pytest.mark.parametrize("angle", [0, 30])
+@pytest.mark.backends("numpy")
+def test_dask_chunks_with_matrices_of_their_own(backend, rng, angle):
+    da = pytest.importorskip("dask.array")
+    x, matrix = rng.random((400, 400), np.float32), wf.affine_matrix((400, 400), angle=angle, scale=1.3)
+    with schedules_chosen() as chosen:
+        result = wf.warp_affine(da.from_array(x, chunks=200), matrix).compute(scheduler="synchronous")
+    assert_same(result, wf.warp_affine(x, matrix))
+    assert any(kinds(chosen)) == (angle == 0)
+
+
 @pytest.mark.parametrize("shear", [0, 0.2])
 def test_a_chain_with_a_constant_matrix_beside_an_upright_one(backend, rng, shear):
     @wf.fuse

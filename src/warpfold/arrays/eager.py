@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from functools import cache
 from typing import Any
-
-import numpy as np
 
 from warpfold.arrays import numpy as numpy_arrays
 from warpfold.arrays.library import Array, EagerLibrary, Placement, Plan, library_of
 from warpfold.launch import executable
+from warpfold.launch.executable import Executable
 from warpfold.program import build
 from warpfold.program.lowering import Buffer, Program, lower
 from warpfold.program.matrices import are_upright, is_plainly_usable
 from warpfold.program.recipe import Recipe, identity, in_order
-from warpfold.program.steps import Constant, Input, Step
-from warpfold.program.warp import Matrices
+from warpfold.program.steps import Input, Step
+from warpfold.program.warp import Matrices, may_be_upright
 
 MatrixCheck = Callable[[Sequence[Array]], bool]
 checked_target: str | None = None  # see `warpfold.checking`
@@ -76,54 +74,62 @@ class Call:
         )
 
 
+class _Variants(dict[bool, Executable]):
+    """What runs a program, by whether its matrices are upright. On the host, each is built when it is first needed."""
+
+    def __init__(self, program: Program) -> None:
+        self.program, self.target = program, checked_target
+
+    def __missing__(self, is_upright: bool) -> Executable:
+        self[is_upright] = executable.on_host(self.program._replace(is_upright=is_upright), self.target)
+        return self[is_upright]
+
+
 def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_matrices: bool = True) -> Plan:
     call = Call(recipe, arrays, out)
     lead, handles = call.libraries[0], [library.handle() for library in call.libraries]
     in_host_memory = range(len(arrays)) if call.gpu is None else call.uploads
-    program, target = call.program(), checked_target
-    has_variants = checks_matrices and not call.has_gpu_schedules and executable.gains_if_upright(program)
-    checks = matrix_checks(recipe, arrays, in_host_memory, "on a GPU", has_variants) if checks_matrices else []
+    program = call.program()
+    looks = checks_matrices and not call.has_gpu_schedules and executable.gains_if_upright(program)
+    looks = looks and may_be_upright(recipe.outputs)
+    checks = matrix_checks(recipe, arrays, in_host_memory, "on a GPU", looks) if checks_matrices else []
     allocators = [lead.allocator(arrays[0], step.shape, step.dtype) for step in recipe.outputs]
-
-    @cache
-    def variant(is_upright: bool) -> executable.Executable:
-        return executable.on_host(program._replace(is_upright=is_upright), target)
-
+    variants = _Variants(program)
     if call.gpu is not None:
-        execute = executable.on_gpu(program, lead.gpu(arrays[0]), [len(allocators) + k for k in call.uploads])
-    elif not has_variants:
-        execute = executable.on_host(program, target)
+        uploads = [len(allocators) + k for k in call.uploads]
+        variants[False] = executable.on_gpu(program, lead.gpu(arrays[0]), uploads)
 
-    def checked(arrays: Sequence[Array]) -> executable.Executable:
+    def checked(arrays: Sequence[Array]) -> Executable:
         """What runs on these arrays, if their matrices are good."""
-        is_upright = True
+        is_upright = looks
         for check in checks:
             is_upright &= check(arrays)
-        return variant(is_upright) if has_variants else execute
+        return variants[is_upright]
 
+    fixed = None if checks else variants[looks]
     for k in call.uploads:
         handles[k] = lambda x, view=call.libraries[k].host_view: view(x).tobytes()  # type: ignore[misc]
     handle, allocate, is_tuple = handles[0], allocators[0], recipe.is_tuple
 
     def run(arrays: Sequence[Array], out: Array | None) -> Any:
-        execute, results = checked(arrays), [each() for each in allocators]
+        execute, results = fixed or checked(arrays), [each() for each in allocators]
         execute(*map(handle, results), *[each(x) for each, x in zip(handles, arrays)])
         return tuple(results) if is_tuple else results[0]
 
     def run_on_one(arrays: Sequence[Array], out: Array | None) -> Any:
         result = allocate()
-        execute(handle(result), handle(arrays[0]))
+        fixed(handle(result), handle(arrays[0]))  # type: ignore[misc]
         return result
 
     def run_on_two(arrays: Sequence[Array], out: Array | None) -> Any:
-        execute, result = checked(arrays), allocate()
+        execute, result = fixed or checked(arrays), allocate()
         execute(handle(result), handle(arrays[0]), handles[1](arrays[1]))
         return result
 
     if out is None:  # the usual calls are spared a microsecond of loops
         if is_tuple or len(arrays) > 2:
             return run
-        return run_on_two if len(arrays) == 2 else run if checks else run_on_one
+        return run_on_two if len(arrays) == 2 else run_on_one if fixed else run
     library, into = _eager_library(out), call.results[0].buffer
     out_handle = library.handle()
     # An input overlaps `out` if the distance between their first cells lies between these bounds.
@@ -146,7 +152,7 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         for k, address, least, most in neighbours:
             if least < address(arrays[k]) - first < most:
                 return run_through_temporary(arrays, out)
-        checked(arrays)(out_handle(out), *[each(x) for each, x in zip(handles, arrays)])
+        (fixed or checked(arrays))(out_handle(out), *[each(x) for each, x in zip(handles, arrays)])
         library.written(out)
         return out
 
@@ -171,15 +177,12 @@ def matrix_checks(
     checks = []
     for step in in_order(recipe.outputs):
         if type(step) is Matrices:
-            (given,), needed = step.operands, in_order(step.operands)
+            needed = in_order(step.operands)
             used = [k for k, source in enumerate(recipe.inputs) if source in needed]
             if not set(used) <= set(in_host_memory):
                 step.refuse_square(elsewhere)
             elif used:
                 checks.append(_matrix_check(step, used, recipe, arrays, looks))
-            elif looks:
-                is_upright = type(given) is Constant and are_upright(np.broadcast_to(given.items, given.shape))
-                checks.append(lambda arrays, known=is_upright: known)  # type: ignore[misc]
     return checks
 
 

@@ -146,8 +146,9 @@ class ExcerptSampler(RowSampler):
             here, there = [self._locate(row, corner)[0] for corner in corners]
             box.append(Range(low + (there - here), high + (there - here) + self.taps).clamped(0, size))
         (left, right), (top, bottom) = box
-        channels = [following.bind(name, k) for name, count in self.given.body.unrolled for k in range(count)]
-        planes = dict.fromkeys([direct.address(each.or_zero(), [left, top]).scalar for each in channels or [following]])
+        planes = dict.fromkeys(
+            [direct.address(each.or_zero(), [left, top]).scalar for each in self._channels(following)]
+        )
         length, height = direct.stride(0) * (right - left + 2 * self.row.pixels), (bottom - top).to(I64)
         columns, rows = self.right - self.left + 1, self.bottom - self.top + 1
         across, down = self.code.pure("sdiv", length << 8, columns), self.code.pure("sdiv", height << 8, rows)  # 256ths

@@ -161,6 +161,10 @@ class RowSampler(Sampler):
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]
 
+    def _channels(self, tile: Point) -> list[Point]:
+        """A tile's point for each of its unrolled channels."""
+        return [tile.bind(name, k) for name, count in self.given.body.unrolled for k in range(count)] or [tile]
+
     def _added_by(self, point: Point) -> Value:
         """The source's address for the image and the channels of `point`."""
         return self.indexer.index(self.source.address, point.or_zero())

@@ -29,17 +29,15 @@ class UprightSampler(RowSampler):
     ) -> None:
         """For a task's tiles, from `first` to `last`."""
         super().__init__(node, memory, arithmetic, evaluate, first)
-        code, pixels, (self.left, self.top), (end, _) = (
-            self.code,
-            self.row.pixels,
-            self._origin(first),
-            self._origin(last),
-        )
+        code, pixels = self.code, self.row.pixels
+        (self.left, self.top), (end, _) = self._origin(first), self._origin(last)
+        memory.check(~self.is_valid | (self.matrix[0][1].equals(0) & self.matrix[1][0].equals(0)))
         regions = regions_of(self, self.row, [self.top], axes=1)
-        self.seen, (interior,) = (regions.rim[0][0], regions.rim[1][1]), regions.interior
-        self.spans = [(maximum(start, self.left), minimum(stop, end + 1)) for start, stop in (self.seen, interior)]
+        ((start, _), (_, stop)), (interior,) = regions.rim, regions.interior
+        self.seen = start, stop  # the tiles that have a tap in the source's columns
+        self.spans = [(maximum(low, self.left), minimum(high, end + 1)) for low, high in (self.seen, interior)]
         self.added, self.arrays = self._added_by(first), self._locate_row(first, last, interior)
-        self.points = [first.bind(name, k) for name, count in memory.body.unrolled for k in range(count)] or [first]
+        self.points = self._channels(first)
 
         # A kept row has a plane for each part of each channel, and one that says which cells must be the fill itself.
         item = float_type(node.format) if self.taps > 1 else integer(ceil_power(node.format.size))
@@ -47,10 +45,8 @@ class UprightSampler(RowSampler):
         self.item_bytes = bits_in(item) // 8
         self.pixel_bytes = self.lanes // pixels * self.item_bytes
         self.plane_bytes = (MAX_ROW + 2 * pixels) * self.pixel_bytes // 64 * 64 + 64
-        self.kept, self.kept_rows = (
-            code.heap(self.taps * (self.parts + 1) * self.plane_bytes),
-            code.stack(4 * self.taps),
-        )
+        self.kept = code.heap(self.taps * (self.parts + 1) * self.plane_bytes)
+        self.kept_rows = code.stack(4 * self.taps)  # which row of the source each is, at first none
         code.store(self.kept_rows, code.constant(I32, 2 * REACH).splat(self.taps))
 
     def runs(self, first: Point, last: Point) -> list[Run]:

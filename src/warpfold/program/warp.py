@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from functools import partialmethod
 from typing import Any
 
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from warpfold.program import borders, matrices
 from warpfold.program.dtypes import format_of
 from warpfold.program.index import Guard, Index, Offset, Var, border, constant, term
-from warpfold.program.steps import Coordinates, Pull, Step, bordered
+from warpfold.program.recipe import in_order
+from warpfold.program.steps import Constant, Coordinates, Input, Pull, Step, bordered
 from warpfold.program.values import REACH, TAPS, Apply, Literal, Sample, SampleAxis, Value, where
 
 MAX_SIDE = REACH // 2
@@ -122,3 +124,19 @@ class Matrices(Step):
     def refuse_square(self, place: str) -> None:
         if self.operands[0].shape != self.shape:
             raise ValueError(f"a square matrix cannot be checked {place}; pass matrix[..., :{self.shape[-2]}, :]")
+
+
+def may_be_upright(outputs: Sequence[Step]) -> bool:
+    """Whether all the warps that they need only scale and shift, provided that the caller's `Matrices` do."""
+    return all(_may_be_upright(step) for step in in_order(outputs) if isinstance(step, Resampling))
+
+
+def _may_be_upright(warp: Resampling) -> bool:
+    stack = warp.operands[1]
+    while stack.operands and type(stack) is not Matrices:  # these steps only cast the matrices and deal them out
+        stack = stack.operands[0]
+    if type(stack) is Matrices:
+        if any(type(step) is Input for step in in_order([stack])):
+            return warp.rank == 2
+        stack = stack.operands[0]
+    return type(stack) is Constant and stack.items.ndim >= 2 and matrices.are_upright(stack.items)

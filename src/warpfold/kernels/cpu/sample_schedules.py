@@ -44,19 +44,12 @@ def schedule(statement: Statement, sample: Sample, target: Target, is_upright: b
     if not x or not has_rows:
         tiling, static = _planes(statement, found, lanes)
         return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*static)])
-    is_upright = is_upright and len(found.spatial) == 2 and y is not None and not statement.sums
-    if (
-        not is_upright
-        and target.permutes_bytes
-        and patch_pitch(sample)
-        and y
-        and y.extent >= BLOCK_WIDTH
-        and x.extent >= lanes
-    ):
+    is_upright = is_upright and y is not None and not statement.sums
+    has_patches = target.permutes_bytes and patch_pitch(sample) and not is_upright
+    if has_patches and y and y.extent >= BLOCK_WIDTH and x.extent >= lanes:
         return _blocks(statement, found, lanes)
-    return (channel and _pixels(statement, sample, found, width, is_upright)) or _rows(
-        statement, sample, found, width, is_upright
-    )
+    pixels = channel and _pixels(statement, sample, found, width, is_upright)
+    return pixels or _rows(statement, sample, found, width, is_upright)
 
 
 def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1) -> tuple[Tiling, list[Var]]:
