@@ -54,6 +54,12 @@ def test_each_layout(backend, rng, dtype, channels, channels_last, interpolation
     assert check(backend, wf.warp_affine, x, matrices(rng, (75, 141), 24), (67, 139), inverse=True, **options)
 
 
+@pytest.mark.parametrize("fill", [0, (1, 2, 3)])
+def test_planes_that_are_enlarged(backend, rng, fill):
+    x = generate.numbers(rng, (3, 22, 41), "float32")
+    assert check(backend, wf.warp_affine, x, matrices(rng, (22, 41)), (67, 139), inverse=True, fill=fill)
+
+
 @pytest.mark.seeded(16)
 def test_random_warps(backend, rng):
     size, channels, last = (integer(rng, 1, 150), integer(rng, 2, 200)), pick(rng, [1, 1, 2, 3, 4, 6]), chance(rng)

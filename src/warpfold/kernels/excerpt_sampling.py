@@ -18,6 +18,7 @@ from warpfold.kernels.template import Body, Interpolation, Row
 from warpfold.program.values import REACH
 
 _STEEP = 0.4  # rows of the source for each step, from which copying them costs less than their competition
+_ENLARGING = 0.5  # cells of the source for each step, under which there is little to copy
 
 
 class Range(NamedTuple):
@@ -52,10 +53,11 @@ class ExcerptSampler(RowSampler):
         tests = [abs(row[0]) * columns + abs(row[1]) * rows < room for row in self.matrix]
         # Further out, coordinates are clamped. Those of x = 0 are what `_steps` are added to.
         tests += [(end + REACH // 2).below(REACH) for cells in self._reached(self.left & 0) for end in cells]
-        gains = (self.climb > _STEEP) | self.excerpt.always_gains
+        enlarges = abs(self.matrix[0][0]) + self.climb < _ENLARGING
+        gains = enlarges | (self.climb > _STEEP) | self.excerpt.always_gains
         if self.node.border != "constant":
             gains |= ~reduce(and_, [self.lies_inside(corner, self.taps) for corner in zip(*self.reached)])
-        return reduce(and_, tests, self.is_valid & gains)
+        return reduce(and_, tests, self.is_valid & gains & ~self.is_mostly_fill())
 
     def is_mostly_fill(self) -> Value:
         """Then most tiles need no samples at all."""

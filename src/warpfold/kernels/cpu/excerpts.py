@@ -33,20 +33,26 @@ def repays_excerpts(statement: Statement, sample: Sample, found: SampleVars) -> 
     if pixels < FEWEST_PIXELS or not all(var and var.extent >= SHORTEST_SIDE for var in spatial):
         return False
     step, pitch = [sample.source.address.terms.get(axis.cell, 1) for axis in sample.axes]
-    gains = sample.border != "constant" or rows_compete(pitch) or _joins_taps(sample, channel)
+    gains = (
+        _enlarges(sample, found) or sample.border != "constant" or rows_compete(pitch) or _joins_taps(sample, channel)
+    )
     depth = sample.format.size * min(channel.extent if channel else 1, MAX_STEP if is_interleaved else UNROLL)
     return gains and depth <= DEEPEST and abs(step) <= MAX_STEP * sample.source.format.size
 
 
-def excerpt_of(sample: Sample, channel: Var | None, width: int, *, by_pixels: bool = False) -> Excerpt:
+def excerpt_of(
+    sample: Sample, found: SampleVars, channel: Var | None, width: int, *, by_pixels: bool = False
+) -> Excerpt:
     """For a tile that holds all of `channel`: in its lanes if it goes `by_pixels`, or else unrolled."""
     (x, y), (cell, casts) = sample.axes, _uncast(sample)
     size, count = ceil_power(cell.format.size), channel.extent if channel else 1
     strip = 128 if count * size <= 4 else 64, STRIP_ROWS
     side, lane = sum(strip), Var(floor_power(min(width // size, x.size)))
-    below = Var(2 if count * size == 1 and y.tap.extent == 2 else 1)  # so that one word holds all four taps
-    is_woven = by_pixels or count * size * x.tap.extent <= WORD
-    pixel = size * below.extent * (count if is_woven else 1)
+    is_woven = by_pixels or (count > 1 and count * size * x.tap.extent <= WORD)
+    has_room = count == 1 or (count <= UNROLL and _enlarges(sample, found))  # in the caches, for twice the bytes
+    has_pairs = has_room and not is_woven and y.tap.extent == 2 and 4 * size <= WORD
+    below = Var(1 + has_pairs)  # each cell is followed by the one below it, so that one word holds all four taps
+    pixel = size * (count if is_woven else below.extent)
     pitch = _odd_lines((side + 2 * lane.extent) * pixel)  # a vector may overhang on either side
     plane = _odd_lines(side * pitch + LINE)
     at = Index(lane.extent * pixel, {x.cell: pixel, y.cell: pitch})
@@ -69,6 +75,12 @@ def excerpt_of(sample: Sample, channel: Var | None, width: int, *, by_pixels: bo
         size=plane * (1 if is_woven else count),
         always_gains=_joins_taps(sample, channel),
     )
+
+
+def _enlarges(sample: Sample, found: SampleVars) -> bool:
+    """Whether the result is so much larger than the source that its matrices probably leave little to copy."""
+    is_larger = all(var and var.extent >= 3 * axis.size for var, axis in zip(found.spatial, sample.axes))
+    return is_larger and sample.format.size <= 4  # float64 has no tables of coordinates to gain by
 
 
 def _joins_taps(sample: Sample, channel: Var | None) -> bool:

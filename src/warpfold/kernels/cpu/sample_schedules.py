@@ -75,7 +75,7 @@ def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int, i
     elif is_upright:
         return _in_bands(tiling, phase, found)
     elif has_excerpts and (tiled := phase.statement.sample):
-        return _in_bands(tiling, phase, found, excerpt_of(tiled, next(iter(unrolled), None), width))
+        return _in_bands(tiling, phase, found, excerpt_of(tiled, found, next(iter(unrolled), None), width))
     sides = {**dict.fromkeys(deeper, LOCATED_SLICES), y: LOCATED_ROWS, **inside, x: MAX_ROW}
     return _located(tiling, phase, sides, Inner(1, "located"))
 
@@ -158,7 +158,7 @@ def _pixels(statement: Statement, sample: Sample, found: SampleVars, width: int,
         if pixels > 1 and is_upright:
             return _in_bands(tiling, phase, found)
         if pixels > 1 and repays_excerpts(statement, sample, found):
-            excerpt = excerpt_of(sample, channel, width, by_pixels=True)
+            excerpt = excerpt_of(sample, found, channel, width, by_pixels=True)
             taps = values.rebuild(excerpt.taps, lambda index: index.substitute(tiling.replacements))
             return _in_bands(tiling, phase, found, excerpt._replace(taps=taps))
     else:
