@@ -93,12 +93,10 @@ def staging_rows():
         yield chosen
 
 
-@contextlib.contextmanager
 def excerpting():
-    """On any CPU, plans warps of any size with excerpts if it can, and gives the schedules."""
+    """On any CPU, plans warps of any size with excerpts if it can."""
     settings = [(excerpts, "FEWEST_PIXELS", 0), (excerpts, "rows_compete", lambda stride: True)]
-    with planning_with(*settings, (sample_schedules, "patch_pitch", lambda sample: 0)), schedules_chosen() as chosen:
-        yield chosen
+    return planning_with(*settings, (sample_schedules, "patch_pitch", lambda sample: 0))
 
 
 @contextlib.contextmanager

@@ -1,15 +1,15 @@
-"""Warps that a CPU samples from copies of parts of the source. A GPU's kernel tests each tap, so is the reference."""
+"""Warps that a CPU samples from copies of parts of the source."""
 
 import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import generate, reference
+from tests import generate
 from tests.backends import excerpting
-from tests.compare import assert_same, assert_warped
-from tests.generate import chance, integer, pick
+from tests.compare import assert_warped
+from tests.generate import integer
+from tests.same_bits import check_against_gpu, image, random_warp
 from tests.test_derivatives import ODD_MATRICES
-from warpfold.checking import checked
 
 pytestmark = pytest.mark.backends("cpu-checked")
 
@@ -27,11 +27,9 @@ def matrices(rng, size, count=40):
 
 
 def check(backend, function, *args, **options):
-    with checked("cuda"):
-        expected = function(*args, **options)
-    with excerpting() as chosen:
-        assert_same(backend(function, *args, **options), expected)
-    return chosen[-1].inner and chosen[-1].inner.excerpt
+    """Gives whether the last kernel had excerpts."""
+    inner = check_against_gpu(backend, excerpting, function, *args, **options).inner
+    return inner and inner.excerpt
 
 
 # Each has its own layout: pairs of rows, woven planes, planes, pixels as they lie, padded pixels, pixels in lanes.
@@ -48,7 +46,7 @@ def check(backend, function, *args, **options):
 )
 @pytest.mark.parametrize(("border", "fill"), [("constant", 0), ("constant", 7.3), ("edge", 0), ("symmetric", 0)])
 def test_each_layout(backend, rng, dtype, channels, channels_last, interpolation, border, fill):
-    x = generate.numbers(rng, (75, 141, channels) if channels_last else (channels, 75, 141), dtype)
+    x = image(rng, (75, 141), dtype, channels, channels_last)
     options = {"interpolation": interpolation, "border": border, "channels_last": channels_last}
     options["fill"] = fill if x.dtype.kind == "f" else round(fill)
     assert check(backend, wf.warp_affine, x, matrices(rng, (75, 141), 24), (67, 139), inverse=True, **options)
@@ -62,11 +60,8 @@ def test_planes_that_are_enlarged(backend, rng, fill):
 
 @pytest.mark.seeded(16)
 def test_random_warps(backend, rng):
-    size, channels, last = (integer(rng, 1, 150), integer(rng, 2, 200)), pick(rng, [1, 1, 2, 3, 4, 6]), chance(rng)
-    dtype, interpolation = pick(rng, [*generate.BLENDED, "uint8", "uint8"]), pick(rng, reference.INTERPOLATIONS)
-    x = generate.in_layout(rng, generate.numbers(rng, (*size, channels) if last else (channels, *size), dtype))
-    options = {"border": pick(rng, ["constant", *reference.BORDERS]), "fill": generate.fill(rng, x.dtype, channels)}
-    options |= {"interpolation": interpolation, "channels_last": last, "inverse": True}
+    size = integer(rng, 1, 150), integer(rng, 2, 200)
+    x, options = random_warp(rng, size)
     check(backend, wf.warp_affine, x, matrices(rng, size), (integer(rng, 16, 140), integer(rng, 16, 300)), **options)
 
 

@@ -7,7 +7,8 @@ import warpfold as wf
 from tests import backends, generate, reference
 from tests.backends import LIBRARIES
 from tests.compare import assert_close, assert_same, epsilon
-from tests.generate import chance, pick
+from tests.generate import chance, integer, pick
+from tests.same_bits import check_against_gpu
 from warpfold.kernels.cpu import passes
 
 
@@ -68,6 +69,33 @@ def test_a_sum_in_passes_has_the_same_bits(rng, dtype, size, kernel, options):
     with backends.all_large(), backends.schedules_chosen() as chosen:
         assert_same(wf.fold(cols, size, kernel, **options), expected)
     assert any(schedule.phases[0].passes for schedule in chosen)
+
+
+@pytest.mark.seeded(24)
+@pytest.mark.backends("numpy", "cpu-checked")
+def test_terms_dealt_out_in_rounds_keep_their_order(backend, rng):
+    rank, channels = pick(rng, [1, 2, 2]), pick(rng, [1, 2, 3, 3, 5])
+    kernel, size = (integer(rng, 2, 7),) * rank, (*[integer(rng, 13, 17)] * (rank - 1), integer(rng, 13, 150))
+    options = {"stride": integer(rng, 1, 3), "padding": integer(rng, 0, 3), "dilation": pick(rng, [1, 1, 2])}
+    options["channels_last"] = chance(rng, 0.8)
+    shape = cols_shape((4, *size, channels) if options["channels_last"] else (4, channels, *size), kernel, **options)
+    cols = generate.in_layout(rng, rng.standard_normal(shape).astype(pick(rng, ["float16", "float32", "float64"])))
+    check_against_gpu(backend, backends.all_large, wf.fold, cols, size, kernel, **options)
+
+
+@pytest.mark.parametrize(("kernel", "stride", "padding"), [(3, 1, 1), (7, 2, 3), (5, 1, 0), (8, 4, 2)])
+def test_a_sweep_stays_a_few_rows_of_patches_ahead_of_the_loads(kernel, stride, padding):
+    options = {"stride": stride, "padding": padding, "channels_last": True}
+    side = (120 + 2 * padding - kernel) // stride + 1
+    cols = np.zeros((16, side, side, kernel * kernel * 3), "float32")
+    with backends.schedules_chosen() as chosen:
+        result = wf.fold(cols.reshape(16, side * side, -1), (120, 120), (kernel, kernel), **options)
+    ((_, pace, lead, width),) = [schedule.sweep for schedule in chosen]
+    image, y, x = np.indices(result.shape[:3])
+    last_y, last_x = [np.minimum((at + padding) // stride, side - 1) for at in (y, x)]
+    asked = pace * np.dot(np.stack([image, y, x], axis=-1), result.strides[:3]) + lead
+    ahead = asked - np.dot(np.stack([image, last_y, last_x], axis=-1), cols.strides[:3])
+    assert pace <= width and ahead.min() > 0 and ahead.max() < kernel * cols.strides[1]
 
 
 @pytest.mark.parametrize("border", reference.BORDERS)

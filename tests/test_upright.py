@@ -1,14 +1,14 @@
-"""Warps that only scale and shift have a CPU kernel of their own. It must give the bits of a GPU's, which has none."""
+"""Warps that only scale and shift have a CPU kernel of their own."""
 
 import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import generate, reference
+from tests import generate
 from tests.backends import all_large, schedules_chosen
 from tests.compare import assert_same, assert_warped
-from tests.generate import chance, integer, pick
-from warpfold.checking import checked
+from tests.generate import integer, pick
+from tests.same_bits import check_against_gpu, image, random_warp
 
 pytestmark = pytest.mark.backends("cpu-checked")
 SCALES = [1, 1, -1, 0.5, 2, 0.25, 0.93, 1.07, -0.6, 3.3, 0, 1e-9, 40, 1e5, 1e300]
@@ -28,11 +28,7 @@ def kinds(chosen):
 
 def check(backend, function, *args, **options):
     """Gives whether the last kernel was an upright one."""
-    with checked("cuda"):
-        expected = function(*args, **options)
-    with all_large(), schedules_chosen() as chosen:
-        assert_same(backend(function, *args, **options), expected)
-    return kinds(chosen)[-1]
+    return kinds([check_against_gpu(backend, all_large, function, *args, **options)]) == [True]
 
 
 @pytest.mark.parametrize(
@@ -45,9 +41,9 @@ def check(backend, function, *args, **options):
         ("float32", 4, True, "cubic"),
     ],
 )
-@pytest.mark.parametrize(("border", "fill"), [("constant", 0), ("constant", 7.3), ("reflect", 0)])
+@pytest.mark.parametrize(("border", "fill"), [("constant", 0), ("constant", 7.3), ("edge", 0), ("reflect", 0)])
 def test_each_layout(backend, rng, dtype, channels, channels_last, interpolation, border, fill):
-    x = generate.numbers(rng, (23, 61, channels) if channels_last else (channels, 23, 61), dtype)
+    x = image(rng, (23, 61), dtype, channels, channels_last)
     options = {"interpolation": interpolation, "border": border, "channels_last": channels_last}
     options["fill"] = fill if x.dtype.kind == "f" else round(fill)
     assert check(backend, wf.warp_affine, x, matrices(rng, (23, 61)), (37, 53), inverse=True, **options)
@@ -55,11 +51,8 @@ def test_each_layout(backend, rng, dtype, channels, channels_last, interpolation
 
 @pytest.mark.seeded(16)
 def test_random_warps(backend, rng):
-    size, channels, last = (integer(rng, 1, 60), integer(rng, 1, 200)), pick(rng, [1, 1, 2, 3, 4, 6]), chance(rng)
-    dtype, interpolation = pick(rng, [*generate.BLENDED, "uint8", "uint8"]), pick(rng, reference.INTERPOLATIONS)
-    x = generate.in_layout(rng, generate.numbers(rng, (*size, channels) if last else (channels, *size), dtype))
-    options = {"border": pick(rng, ["constant", *reference.BORDERS]), "fill": generate.fill(rng, x.dtype, channels)}
-    options |= {"interpolation": interpolation, "channels_last": last, "inverse": True}
+    size = integer(rng, 1, 60), integer(rng, 1, 200)
+    x, options = random_warp(rng, size)
     out_size = integer(rng, 1, 50), integer(rng, 1, pick(rng, [20, 200, 600]))
     check(backend, wf.warp_affine, x, matrices(rng, size, 24), out_size, **options)
 

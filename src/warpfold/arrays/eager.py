@@ -116,11 +116,6 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         execute(*map(handle, results), *[each(x) for each, x in zip(handles, arrays)])
         return tuple(results) if is_tuple else results[0]
 
-    def run_on_one(arrays: Sequence[Array], out: Array | None) -> Any:
-        result = allocate()
-        fixed(handle(result), handle(arrays[0]))  # type: ignore[misc]
-        return result
-
     def run_on_two(arrays: Sequence[Array], out: Array | None) -> Any:
         execute, result = fixed or checked(arrays), allocate()
         execute(handle(result), handle(arrays[0]), handles[1](arrays[1]))
@@ -129,7 +124,7 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
     if out is None:  # the usual calls are spared a microsecond of loops
         if is_tuple or len(arrays) > 2:
             return run
-        return run_on_two if len(arrays) == 2 else run_on_one if fixed else run
+        return run_on_two if len(arrays) == 2 else _on_one(fixed, allocate, handle) if fixed else run
     library, into = _eager_library(out), call.results[0].buffer
     out_handle = library.handle()
     # An input overlaps `out` if the distance between their first cells lies between these bounds.
@@ -165,6 +160,15 @@ def plan(recipe: Recipe, arrays: Sequence[Array], out: Array | None, *, checks_m
         return detour["copy"]([temporary], out)
 
     return run_into
+
+
+def _on_one(execute: Executable, allocate: Callable[[], Array], handle: Callable[[Array], object]) -> Plan:
+    def run(arrays: Sequence[Array], out: Array | None) -> Any:
+        result = allocate()
+        execute(handle(result), handle(arrays[0]))
+        return result
+
+    return run
 
 
 def matrix_checks(

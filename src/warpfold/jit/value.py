@@ -64,6 +64,7 @@ class Value:
     __truediv__, __rtruediv__ = _binary("", "fdiv"), _binary("", "fdiv", flipped=True)
     __and__, __or__, __xor__ = _binary("and_"), _binary("or_"), _binary("xor")
     __lshift__, __rshift__ = _binary("shl"), _binary("lshr")
+    signed_shift = _binary("ashr")  # a floor, even of a negative number, where `>>` fills with zeros
     __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
     equals = _comparison("==")
     below = _comparison("<", "icmp_unsigned")  # 0 ≤ self < other, in one comparison

@@ -12,7 +12,7 @@ from warpfold.jit.targets import Target
 from warpfold.kernels import template as t
 from warpfold.kernels.accesses import Accesses, Masked
 from warpfold.kernels.parameters import Parameters
-from warpfold.kernels.schedule import SHARED, TABLE, Excerpt, Inner, Loop, Phase, Schedule
+from warpfold.kernels.schedule import SHARED, TABLE, Excerpt, Inner, Loop, Phase, Schedule, Sweep
 from warpfold.kernels.structure import in_every_cell, main_read, patch_pitch
 from warpfold.program import values
 from warpfold.program.index import ZERO, Guard, Nested, Var, border, constant, term
@@ -56,6 +56,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         (accesses.first(read), parameters.number(schedule.horizons.get(read.buffer, _NO_HORIZON)))
         for read in schedule.prefetched
     ]
+    sweep = schedule.sweep and _sweep(schedule.sweep, list(used), parameters)
     stretch = _stretch(inner, first.statement, accesses)
     passes = counters[-1].iterations if first.passes else None
     tasks = math.prod([parameters.numbers[counter.blocks.slot] for counter in (counters[:-1] if passes else counters)])
@@ -72,6 +73,7 @@ def abstract(schedule: Schedule, buffers: Sequence[Buffer], target: Target) -> K
         shared_bytes=excerpt.size if excerpt else schedule.shared_bytes,
         slots=len(parameters.numbers),
         prefetched=tuple(prefetched),
+        sweep=sweep,
         streamed_bytes=schedule.streamed_bytes,
         inner_loops=inner_loops,
         stretch=stretch,
@@ -91,6 +93,11 @@ def _counter(loop: Loop, phase: Phase, accesses: Accesses) -> t.Counter:
     is_known = not accesses.gpu and any(loop.step == var.extent for var in (phase.lane, *phase.unrolled))
     iterations, step = number(count), None if loop.step == 1 else loop.step if is_known else number(loop.step)
     return t.Counter(blocks, block, iterations, step, number(loop.var.hi), along)
+
+
+def _sweep(sweep: Sweep, buffers: list[int], parameters: Parameters) -> t.Sweep:
+    pace, lead = map(parameters.number, (round(sweep.pace * 2**t.PACE_PLACES), sweep.lead))
+    return t.Sweep(buffers.index(sweep.buffer), pace, lead, sweep.width)
 
 
 def _stretch(inner: Inner | None, statement: Statement, accesses: Accesses) -> t.Stretch | None:
@@ -262,7 +269,8 @@ class _Body:
         margins = number(cells * (stride < 0)), number(cells * (stride > 0))
         assert self.inner
         excerpt = self.inner.excerpt and self.excerpted(sample, self.inner.excerpt)
-        return t.Row(self.pixels, margins, excerpt, self.inner.is_upright)
+        is_upright = self.inner.is_upright
+        return t.Row(self.pixels, margins, excerpt, is_upright, self.bordered(sample) if is_upright else ())
 
     def excerpted(self, sample: Sample, excerpt: Excerpt) -> t.Excerpt:
         parameters, static = self.parameters, self.parameters.static
@@ -280,9 +288,12 @@ class _Body:
         row_bytes = 16 if pitch <= 2 else 32
         reach = (t.PATCH_SIDE - 1) * stride + row_bytes + 2 * (stride + pitch) * (sample.interpolation == "cubic")
         room = max(self.accesses.buffers[source.buffer].span - reach + 1, 0)
-        number, axes = self.parameters.number, sample.axes if sample.border != "constant" else ()
-        cells = [self.parameters.form(border(term(axis.far) - REACH, axis.size, sample.border)) for axis in axes]
-        return t.Patch(self.parameters.variable(rows), pitch, row_bytes, number(stride), number(room), tuple(cells))
+        number, cells = self.parameters.number, self.bordered(sample)
+        return t.Patch(self.parameters.variable(rows), pitch, row_bytes, number(stride), number(room), cells)
+
+    def bordered(self, sample: Sample) -> tuple[t.Form, ...]:
+        axes = sample.axes if sample.border != "constant" else ()
+        return tuple([self.parameters.form(border(term(axis.far) - REACH, axis.size, sample.border)) for axis in axes])
 
 
 def _operation(value: Apply, operands: Sequence[t.Node]) -> t.Operation:

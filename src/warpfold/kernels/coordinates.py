@@ -47,7 +47,7 @@ def split_anchored(coordinate: Value, *, is_near: bool = False) -> tuple[Value, 
 
 
 def cell_of(fixed: Value) -> Value:
-    return fixed.code.pure("ashr", *fixed.pair(PLACES))
+    return fixed.signed_shift(PLACES)
 
 
 def fraction_of(fixed: Value) -> Value:

@@ -157,7 +157,7 @@ class ExcerptSampler(RowSampler):
 
         def addresses(tile: Point) -> list[Value]:
             x, y = self._origin(tile)
-            along, row = self.code.pure("ashr", *((x - self.left) * across).pair(8)), (y - self.top) * down >> 8
+            along, row = ((x - self.left) * across).signed_shift(8), (y - self.top) * down >> 8
             return [plane + (row + k) * direct.stride(1) + along for plane in planes for k in range(2)]
 
         return addresses

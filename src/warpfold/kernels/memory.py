@@ -14,7 +14,7 @@ from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, minimum,
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.structure import ceil_power
-from warpfold.kernels.template import Access, Body, Form, Param, Run, Test
+from warpfold.kernels.template import PACE_PLACES, Access, Body, Form, Param, Run, Test
 from warpfold.kernels.weaving import Weaver
 
 FAULT_BYTES = 1 << 16  # the checked mode's buffer: a flag, and a place for bad accesses to go instead
@@ -271,6 +271,13 @@ class Memory:
             for line in [*range(0, size, 64), *[size - 1] * may_end_row]:
                 self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 
+    def _sweep(self, address: Value, size: int) -> None:
+        """Prefetch the share of the source that goes with a store."""
+        if sweep := self.indexer.template.sweep:
+            start = (address * self.indexer.number(sweep.pace) >> PACE_PLACES) + self.indexer.number(sweep.lead)
+            for line in range(0, size * sweep.width, 64):
+                self.code.prefetch(self.code.offset(self.code.offset(self._base(sweep.buffer), start), line))
+
     def _moves_as_words(self, kind: Type) -> bool:
         """PTX has its widest accesses only for 32-bit lanes."""
         return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
@@ -279,6 +286,7 @@ class Memory:
         value = self._weaver(self.body.target).unpadded(value)
         code, buffer, size = self.code, self.body.target.buffer, _bytes_in(value.ir.type)
         pointer = self._pointer(buffer, offset, literal, size, align)
+        self._sweep(offset + literal, size)
 
         def through_cache() -> None:
             self._prefetch_ahead(buffer, pointer, size)

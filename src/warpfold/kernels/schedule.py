@@ -71,6 +71,15 @@ class Inner(NamedTuple):
     is_upright: bool = False  # whether the matrices are known only to scale and shift
 
 
+class Sweep(NamedTuple):
+    """Each store prefetches a buffer, at `lead` + `pace` times its own address."""
+
+    buffer: int
+    pace: float
+    lead: int
+    width: int  # bytes for each that it stores
+
+
 class Schedule(NamedTuple):
     name: str
     loops: Sequence[Loop]  # slowest first
@@ -79,6 +88,7 @@ class Schedule(NamedTuple):
     shared_bytes: int = 0
     prefetched: Sequence[Read] = ()  # accesses whose memory for the next task is asked for during this one
     horizons: Mapping[int, int] = {}  # for some of their buffers, the most bytes past an access that are asked for
+    sweep: Sweep | None = None
     streamed_bytes: int = 0  # of each store past the caches, a line or a piece of one; 0 if there are none
     table: bytes = b""
     inner: Inner | None = None

@@ -11,6 +11,7 @@ from warpfold.program.dtypes import Format
 
 BLOCK_WIDTH, PATCH_SIDE = 4, 8  # in cells: of a block of sampled lanes, and of the `Patch` that holds its taps
 MAX_ROW = 512  # pixels that are located at once
+PACE_PLACES = 20  # of a `Sweep`
 RUNNING_BYTES = 32768  # of the sums that are kept from one pass to the next
 
 
@@ -153,6 +154,7 @@ class Row(NamedTuple):
     margins: tuple[Param, Param]  # the cells before and after the taps, along x, that wide loads may reach
     excerpt: Excerpt | None
     is_upright: bool
+    bordered: tuple[Form, ...]  # as in `Patch`, if it is upright
 
 
 class Interpolation(NamedTuple):
@@ -218,6 +220,15 @@ class Stretch(NamedTuple):
     stage: Access | None  # if there is one such stretch for each cell of the last loop: where they are staged
 
 
+class Sweep(NamedTuple):
+    """See `schedule.Sweep`."""
+
+    buffer: int
+    pace: Param  # in fixed point
+    lead: Param
+    width: int
+
+
 class Template(NamedTuple):
     counters: tuple[Counter, ...]
     atoms: tuple[Atom, ...]
@@ -228,6 +239,7 @@ class Template(NamedTuple):
     shared_bytes: int
     slots: int
     prefetched: tuple[tuple[Access, Param], ...]  # each with its horizon
+    sweep: Sweep | None
     streamed_bytes: int
     inner_loops: int  # that a `stretch` or a located row spans
     stretch: Stretch | None

@@ -55,15 +55,22 @@ class UprightSampler(RowSampler):
         ahead = where(self.matrix[1][1] < 0, minimum(later - row, -_ROWS_AHEAD), maximum(later - row, _ROWS_AHEAD))
         is_seen = (row + (self.taps - 1)).below(height + (self.taps - 1)) | (self.node.border != "constant")
         with code.when(is_seen), code.loop(row, row + self.taps) as needed:
-            place = code.offset(self.kept_rows, (needed & self.taps - 1) * 4)
-            with code.when(~code.load(place, I32).equals(needed)):
-                code.store(place, needed)
-                self._keep(needed, self.stride(1) * ahead)
+            place, source_row = code.offset(self.kept_rows, (needed & self.taps - 1) * 4), self._bordered(needed)
+            with code.when(~code.load(place, I32).equals(source_row)):
+                code.store(place, source_row)
+                self._keep(source_row, needed, self.stride(1) * (self._bordered(needed + ahead) - source_row))
         start, stop = self.seen[0], where(is_seen, self.seen[1], 0)
         clear = [(start & 0, start), (stop, self.indexer.number(2 * REACH))]
         return [self._run(clear, self.fills), self._run([(start, stop)], partial(self._along_y, row, fraction))]
 
-    def _keep(self, row: Value, ahead: Value) -> None:
+    def _bordered(self, row: Value) -> Value:
+        """The row of the source that the border reads for it. So rows outside have an interior too, and may repeat."""
+        if not self.row.bordered:
+            return row
+        far = Point({self.node.axes[1].far: row.to(I64) + REACH})
+        return self.indexer.index(self.row.bordered[1], far).to(I32)
+
+    def _keep(self, row: Value, kept_as: Value, ahead: Value) -> None:
         """Blend a row of the source along x: its interior, then the rim on either side."""
         code, pixels, ((start, stop), (first, last)) = self.code, self.row.pixels, self.spans
         has_interior = (first < last) & row.below(self.sizes[1])
@@ -71,7 +78,7 @@ class UprightSampler(RowSampler):
         def store(x: Value, parts: Parts, touches: Value) -> None:
             planes = [*parts, *[touches.splat(self.lanes).to(integer(self.item_bytes))] * self.fills_exactly]
             for plane, part in enumerate(planes):
-                code.store(self._place(row, plane, x), part)
+                code.store(self._place(kept_as, plane, x), part)
 
         def inside(x: Value) -> Value:
             store(at := minimum(x, last - 1), self._inside(row, at, ahead), code.constant(I32, -1))

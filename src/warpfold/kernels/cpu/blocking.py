@@ -10,16 +10,16 @@ import math
 
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import LINE, PAGE, has_whole_lines, is_large, is_reread, rows_compete
+from warpfold.kernels.cpu.lines import HORIZON, LINE, PAGE, has_whole_lines, is_large, is_reread, rows_compete
 from warpfold.kernels.cpu.passes import in_passes
 from warpfold.kernels.cpu.patterns import guards
+from warpfold.kernels.cpu.sweeps import sweep_of
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
 from warpfold.kernels.structure import main_read
 from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-HORIZON = 2048  # along a forward stream; lines asked for 16 KB ahead made cached copies a third slower
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
 ROWS, TARGET_ROWS = Box(1024, 1024, scattered=2 * PAGE), Box(0, PAGE)
@@ -35,6 +35,9 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     plain = Schedule(name, [], [phase], prefetched=[*sources, phase.statement.target] * is_large(statement))
     if passes := in_passes(plain, walk):
         return passes
+    sweep = None if transposes or period > 1 else sweep_of(statement)
+    if sweep and any(read.buffer == sweep.buffer for read in sources):
+        sources, plain = [], plain._replace(prefetched=[phase.statement.target], sweep=sweep)
     is_aligned = align(tiling, target, transposes)
     if transposes:
         align(tiling, walk.read, transposes)

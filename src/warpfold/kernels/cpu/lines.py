@@ -9,6 +9,7 @@ from warpfold.runtime import caches
 LINE, PAGE = 64, 4096
 WAYS = 8  # lines in each set of the nearest cache
 LARGE = 2 << 20  # bytes; see `is_large`
+HORIZON = 2048  # of prefetches along a stream; lines asked for 16 KB ahead made cached copies a third slower
 COMPETING = 2048  # rows a multiple of this apart compete for a few sets of each cache, which holds little of them
 COMPETING_PAGES = 128 << 10  # likewise for the cache of page addresses
 

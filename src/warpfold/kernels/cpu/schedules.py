@@ -10,6 +10,7 @@ from warpfold.kernels.cpu.lines import LINE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.shuffle import shuffled
 from warpfold.kernels.cpu.streaming import is_streamed
+from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of
 from warpfold.kernels.cpu.tiles import phases, pixel_tiles, transposition
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
@@ -40,7 +41,7 @@ def schedule(statement: Statement, target: Target, is_upright: bool = False) -> 
     if tiles := pixel_tiles(statement, width):
         return tiles
     read, inner, lanes = main_read(statement), statement.vars[-1], width // widest_item(statement)
-    if patches := _patches(statement, read, lanes):
+    if patches := _patches(statement, read, lanes, target):
         return patches
     if period := phase_period(read, inner):
         is_sparse = 2 * inner.extent <= lanes * period
@@ -90,11 +91,14 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
         return False
     if any(inner in atom.vars for atom in statement.expressions()[1]):
         return True
-    if target.masks_loads(size := read.format.size):  # the masks of small items take several vectors to work out
+    size = read.format.size
+    if statement.sums:
+        has_cheap_masks = target.has_bit_masks or not is_large(statement) or (size >= 4 and inner.extent >= lanes)
+    elif target.masks_loads(size):  # the masks of small items take several vectors to work out
         has_cheap_masks = size >= 4 or inner.extent > 4 * lanes
     else:
         has_cheap_masks = is_large(statement) and (size > 8 or inner.extent > lanes)
-    return not (statement.sums or has_cheap_masks) and any(inner in knot for knot in knots(statement))
+    return not has_cheap_masks and any(inner in knot for knot in knots(statement))
 
 
 def _general(statement: Statement) -> Schedule:
@@ -129,11 +133,14 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     return blocked("rows", tiling, phase)
 
 
-def _patches(statement: Statement, read: Read, lanes: int) -> Schedule | None:
+def _patches(statement: Statement, read: Read, lanes: int, target: Target) -> Schedule | None:
     """A sheared sum, for patches that overlap deeply, or else for strided ones of one channel, a few rows at once."""
     overlap = overlap_of(statement, read)
     if not (overlap and (overlap.is_deep or (len(overlap.row) == 1 and overlap.period > 1))):
         return None
+    repays_masks = target.has_bit_masks or (target.masks_loads(read.format.size) and overlap.tap.extent > 4)
+    if not repays_masks and (table := _shuffle(statement, target, 1)):
+        return table
     if not (found := sheared(statement, overlap, lanes) or sheared(statement, overlap, lanes // 2)):
         return None
     tiling, phase = found
@@ -145,7 +152,8 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
     if not (table := shuffled(statement, target, most)):
         return None
     tiling, phase = table.tiling, Phase(table.statement, table.lane)
-    if table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes:
+    is_swept = (sweep := sweep_of(statement)) and sweep.width > FEW_TERMS  # memory serves one sweep faster than four
+    if not is_swept and (table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes):
         phase = in_copies(tiling, phase, tied=table.tied)
     tiling.loops[table.vector] = Loop(table.vector)
     return blocked("shuffle", tiling, phase)._replace(table=table.table)

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,14 +18,16 @@ from numpy.typing import NDArray
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.patterns import Patterns, knots, patterns, period
+from warpfold.kernels.cpu.rounds import in_rounds
 from warpfold.kernels.cpu.tables import MAX_CELLS, MAX_OFFSET, Table
 from warpfold.kernels.schedule import Loop, Tiling
 from warpfold.kernels.structure import contiguous_group, floor_power, widest_item
-from warpfold.program.index import Atom, Index, Nested, Offset, Var, combine, separate, term
+from warpfold.program.index import Atom, Guard, Index, Nested, Offset, Var, combine, separate, term
 from warpfold.program.statement import Statement
 from warpfold.program.values import Apply, Literal, Picked, Read, Sum, Value, Where, where
 
 MAX_TILES = 1 << 17  # of a loop whose patterns are looked up
+_ZERO = 0x80  # the pick of a lane that is not live, which a permute within blocks turns into zero
 
 
 class Shuffled(NamedTuple):
@@ -137,22 +140,32 @@ class _Block:
         if type(value) is Read and not self.inner.isdisjoint(value.address.vars):
             return self.read(value, live)
         if type(value) is Where:
-            outer = [guard for guard in value.guards if self.inner.isdisjoint(guard.position.vars)]
-            holds = np.ones(live.shape, bool)
-            for position, size in [guard for guard in value.guards if guard not in outer]:
-                at = position.evaluate(self.coordinates)
-                holds &= (at >= 0) & (at < size)
-            chosen, other = self.value(value.value, live & holds), self.value(value.other, live)
-            if len(outer) < len(value.guards):
-                lane = None if self.target.has_bit_masks else self.lane
-                mask = self.table.read(self.masks(holds, value.format.size), self.row(live.shape), lane)
-                chosen = Apply("blend", (mask, chosen, other), value.format)
-            return where(outer, chosen, other)
+            return self.choice(value, live)
         if type(value) is Sum:
             return self.total(value, live)
         if type(value) not in (Read, Literal):
             raise _Unsuited
         return value
+
+    def choice(self, choice: Where, live: NDArray[np.bool_]) -> Value:
+        outer, holds = self.tested(choice.guards, live.shape)
+        chosen, other = self.value(choice.value, live & holds), self.value(choice.other, live)
+        if len(outer) < len(choice.guards):
+            lane = None if self.target.has_bit_masks else self.lane
+            mask = self.table.read(self.masks(holds, choice.format.size), self.row(live.shape), lane)
+            chosen = Apply("blend", (mask, chosen, other), choice.format)
+        return where(outer, chosen, other)
+
+    def tested(self, guards: Sequence[Guard], shape: tuple[int, ...]) -> tuple[list[Guard], NDArray[np.bool_]]:
+        """The guards that lie outside the block, and where all the others hold."""
+        outer, holds = [], np.ones(shape, bool)
+        for guard in guards:
+            if self.inner.isdisjoint(guard.position.vars):
+                outer.append(guard)
+            else:
+                at = guard.position.evaluate(self.coordinates)
+                holds &= (at >= 0) & (at < guard.size)
+        return outer, holds
 
     def total(self, total: Sum, live: NDArray[np.bool_]) -> Value:
         tap = total.tap
@@ -160,12 +173,44 @@ class _Block:
             return total._replace(value=self.value(total.value, live))
         if tap.extent * live.size > self.most_cells:
             raise _Unsuited
+        live = np.broadcast_to(live, (tap.extent, *live.shape))
+        with self.along(tap, tap, _along(-live.ndim, np.arange(tap.extent))):
+            if type(total.value) is not Where or not (read := self.only_read(total.value)):
+                return total._replace(value=self.value(total.value, live), limit=None)
+            outer, holds = self.tested(total.value.guards, live.shape)
+            offsets = self.split(read.address, live.shape)[0] * (-1 if read.address.terms.get(tap, 0) < 0 else 1)
+        taps = in_rounds(offsets, live & holds, self.parts(read), self.target.window_bytes - read.format.size)
+        if len(taps) > tap.extent * self.most_windows(read):
+            raise _Unsuited
+        counter, terms = Var(len(taps)), total.value._replace(guards=(Guard(term(tap), tap.extent),))
+        with self.along(counter, tap, taps):
+            value = self.value(terms if self.target.permutes_bytes else terms.value, taps >= 0)  # see `_ZERO`
+        self.windows = max(self.windows, -(-counter.extent // tap.extent))
+        return where(outer, Sum(counter, None, value, total.format), terms.other)
+
+    def only_read(self, choice: Where) -> Read | None:
+        """The block's read that a term is a cast of, if it is otherwise zero."""
+        value = choice.value
+        while type(value) is Apply and value.operation == "cast":
+            (value,) = value.operands
+        if type(value) is not Read or self.inner.isdisjoint(value.address.vars):
+            return None
+        return value if choice.other == Literal(0, choice.format) else None
+
+    @contextmanager
+    def along(self, counter: Var, tap: Var, taps: NDArray[Any]) -> Iterator[None]:
+        """Arrays have one more axis, which `counter` counts, and along which `tap` takes these values."""
         outside = self.coordinates, self.axes
-        self.coordinates = {**self.coordinates, tap: _along(-live.ndim - 1, np.arange(tap.extent))}
-        self.axes = [term(tap), *self.axes]
-        value = self.value(total.value, np.broadcast_to(live, (tap.extent, *live.shape)))
+        self.coordinates, self.axes = {**self.coordinates, tap: taps}, [term(counter), *self.axes]
+        yield
         self.coordinates, self.axes = outside
-        return total._replace(value=value, limit=None)
+
+    def parts(self, read: Read) -> int:
+        """Of a vector, each with a window of its own."""
+        return max(self.lane.extent * read.format.size // self.target.window_bytes, 1)
+
+    def most_windows(self, read: Read) -> float:
+        return max(self.allowed / self.parts(read), 2)
 
     def read(self, read: Read, live: NDArray[np.bool_]) -> Value:
         """Cover each vector's items with windows, from the lowest up."""
@@ -179,13 +224,12 @@ class _Block:
         room = int(np.min(highest - lowest))
         if room < 0 or any(stride % size for stride in read.address.terms.values()):
             raise _Unsuited
-        width = min(floor_power(room + size), self.target.window_bytes)
-        parts = max(self.lane.extent * size // self.target.window_bytes, 1)
+        width, parts = min(floor_power(room + size), self.target.window_bytes), self.parts(read)
         seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
         fewest = 2 if any(map(_is_shifted, seams)) else 1
-        left, control, windows = live, np.zeros(live.shape, np.int64), list[list[NDArray[np.uint8]]]()
+        left, control, windows = live, np.full(live.shape, _ZERO), list[list[NDArray[np.uint8]]]()
         while len(windows) < fewest or left.any():
-            if len(windows) + 1 > max(self.allowed / parts, 2):
+            if len(windows) + 1 > self.most_windows(read):
                 raise _Unsuited
             starts = np.where(left, offsets, highest).reshape(*live.shape[:-1], parts, -1).min(axis=-1)
             starts = np.minimum(starts, highest + size - width)

@@ -1,0 +1,54 @@
+"""When a CPU prefetches a sum's source in the order of its addresses, instead of load by load.
+
+A row of a channels-last fold takes a small piece of every patch in a few rows of patches. Memory serves those pieces
+at a third of the rate at which it serves whole patches, one after the other.
+"""
+
+from __future__ import annotations
+
+import math
+
+from warpfold.kernels.cpu.lines import HORIZON, LINE, is_large
+from warpfold.kernels.schedule import Sweep
+from warpfold.kernels.shearing import overlap_of
+from warpfold.kernels.structure import main_read
+from warpfold.program import values
+from warpfold.program.index import Index, Nested, Var
+from warpfold.program.statement import Statement
+from warpfold.program.values import Sum
+
+CACHED = 256 << 10  # bytes that can wait in the caches between the sweep and their loads
+FEW_TERMS, MOST_TERMS = 4, 50  # in each cell; with more, one store asks for more lines than can be on their way
+
+
+def sweep_of(statement: Statement) -> Sweep | None:
+    """One that stays ahead of every load, if the source is dense and roughly in the target's order."""
+    taps = [part.tap for part in values.walk(statement.value) if type(part) is Sum]
+    if not (taps and is_large(statement) and (terms := math.prod([tap.extent for tap in taps])) <= MOST_TERMS):
+        return None
+    read, target, variables = main_read(statement), statement.target, (*statement.vars, *taps)
+    rates = [(_rate(read.address, var), _rate(target.address, var), var.hi) for var in variables]
+    pace, width = rates[0][0] / (rates[0][1] or math.inf), -(-terms * read.format.size // target.format.size)
+    drifts = [(loaded - pace * stored) * steps for loaded, stored, steps in rates]
+    gains = sum(map(abs, drifts)) <= CACHED or (terms > FEW_TERMS and _shares_lines(statement))
+    if not (gains and width / 2 < pace <= 1.1 * width):
+        return None
+    loaded, stored = [access.address.evaluate(dict.fromkeys(variables, 0)) for access in (read, target)]
+    jumps = [abs(stride) for atom, stride in read.address.terms.items() if type(atom) is Nested]
+    lead = loaded - pace * stored + sum([max(drift, 0) for drift in drifts]) + sum(jumps)
+    return Sweep(read.buffer, pace, int(lead) + HORIZON, width)
+
+
+def _shares_lines(statement: Statement) -> bool:
+    """Whether its patches overlap in steps of less than a cache line."""
+    overlap = overlap_of(statement, read := main_read(statement))
+    return overlap is not None and overlap.period * read.format.size < LINE
+
+
+def _rate(index: Index, var: Var) -> float:
+    """How far it moves with each step of `var`, on average."""
+    rate: float = index.terms.get(var, 0)
+    for atom, coefficient in index.terms.items():
+        if type(atom) is Nested and atom.mode != "wrap":
+            rate += coefficient * _rate(atom.index, var) / (atom.size if atom.mode == "div" else 1)
+    return rate
