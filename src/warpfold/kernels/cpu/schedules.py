@@ -43,6 +43,8 @@ def schedule(statement: Statement, target: Target, is_upright: bool = False) -> 
     read, inner, lanes = main_read(statement), statement.vars[-1], width // widest_item(statement)
     if patches := _patches(statement, read, lanes, target):
         return patches
+    if _has_short_phases(statement, read, target) and (table := _shuffle(statement, target, 1)):
+        return table
     if period := phase_period(read, inner):
         is_sparse = 2 * inner.extent <= lanes * period
         return (is_sparse and _shuffle(statement, target, 1)) or phases(statement, period, lanes)
@@ -99,6 +101,17 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
     else:
         has_cheap_masks = is_large(statement) and (size > 8 or inner.extent > lanes)
     return not has_cheap_masks and any(inner in knot for knot in knots(statement))
+
+
+def _has_short_phases(statement: Statement, read: Read, target: Target) -> bool:
+    """Whether it is a fold of short rows and a short stride, whose masks would take longer than its terms."""
+    if not statement.sums or target.masks_loads(read.format.size) or not is_large(statement):
+        return False
+    *outer, inner = statement.vars
+    if period := phase_period(read, inner):
+        return period <= 3 and inner.extent <= 32
+    is_phase = inner.extent <= 3 and outer and slope(read.address, outer[-1]) == read.format.size
+    return bool(is_phase) and inner.extent * outer[-1].extent <= 32
 
 
 def _general(statement: Statement) -> Schedule:
