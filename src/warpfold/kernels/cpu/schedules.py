@@ -84,6 +84,10 @@ def _has_rows(statement: Statement, read: Read, nearest: Var, distance: int, tar
     return not (is_sparse and nearest.extent * size >= 16 and target.vector_bytes < 64 and is_large(statement))
 
 
+def _has_seams(statement: Statement) -> bool:
+    return any(statement.vars[-1] in atom.vars for atom in statement.expressions()[1])
+
+
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
@@ -91,7 +95,7 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
     enough = 2 * lanes if (lanes <= 8 or is_large(statement)) and not target.permutes_bytes else 128
     if inner.extent // lanes >= enough:
         return False
-    if any(inner in atom.vars for atom in statement.expressions()[1]):
+    if _has_seams(statement):
         return True
     size = read.format.size
     if statement.sums:
@@ -123,7 +127,10 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
     may_unroll = is_large(statement)  # each length that is unrolled is a kernel of its own
-    wastes_little = inner.extent >= 32 * most or (may_unroll and inner.extent % (2 * most) == 0)
+    if _has_seams(statement):  # each costs a load a lane
+        wastes_little = inner.extent >= 128 * most
+    else:
+        wastes_little = inner.extent >= 32 * most or (may_unroll and inner.extent % (2 * most) == 0)
     if wastes_little and 2 * most * statement.target.format.size <= LINE:
         most *= 2  # only a store that fills a cache line can stream
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
