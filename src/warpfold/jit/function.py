@@ -95,6 +95,10 @@ class Function:
     def address(self, pointer: Value) -> Value:
         return self.pure("ptrtoint", pointer, I64)
 
+    def item(self, array: Value, kind: Type, index: Value | int) -> Value:
+        """A pointer to one of an array's items."""
+        return self.offset(array, index * (bits_in(kind) // 8))
+
     def opaque(self, value: Value, register: str = "r") -> Value:
         """The same value, but LLVM no longer knows where it came from. `register` is the class that holds it."""
         signature = ir.FunctionType(value.ir.type, [value.ir.type])

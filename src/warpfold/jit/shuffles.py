@@ -1,12 +1,10 @@
 """Rearrangements of lanes across several vectors."""
 
 from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import or_
 
 from llvmlite import ir
 
-from warpfold.jit.value import BOOL, I8, I32, Value, bits_in, integer, where
+from warpfold.jit.value import BOOL, I8, Value, bits_in, integer, where
 
 BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
 
@@ -25,10 +23,6 @@ def interleave(vectors: Sequence[Value], run: int = 1) -> list[Value]:
     count, lanes = len(vectors), vectors[0].lanes
     if run > 1:  # the same for runs of lanes; all numbers must be powers of two
         return _zip_all(vectors, run, lanes)
-    if vectors[0].element is I8 and lanes == 8 and 3 <= count <= 4 and not vectors[0].code.is_for_gpu:
-        # So few bytes have just been words, and as such they are joined without crossing blocks.
-        words = reduce(or_, [each.to(I32, signed=False) << 8 * k for k, each in enumerate(vectors)])
-        return _cut([words.view(I8).pick([k for k in range(4 * lanes) if k % 4 < count])], lanes)
     if count & (count - 1) or lanes & (lanes - 1) or lanes == 1:
         whole = concatenate(vectors)
         return [

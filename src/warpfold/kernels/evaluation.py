@@ -17,8 +17,9 @@ from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic
 from warpfold.kernels.row_sampling import RowSampler
-from warpfold.kernels.sampling import Fetch, Sampler
+from warpfold.kernels.sampling import Fetch, Sampler, is_double
 from warpfold.kernels.scattering import Scatterer
+from warpfold.kernels.stepping import SteppedSampler
 from warpfold.kernels.structure import ceil_power
 from warpfold.kernels.template import (
     Access,
@@ -97,8 +98,8 @@ class Evaluator:
         """For a task's tiles, from `first` to `last`."""
         node = interpolation(self.body.value)
         assert node and isinstance(node.layout, Row)
-        given = node, self.memory, self.arithmetic, self._values_in
-        return UprightSampler(*given, first, last) if node.layout.is_upright else RowSampler(*given, first)
+        kind = UprightSampler if node.layout.is_upright else RowSampler if is_double(node) else SteppedSampler
+        return kind(node, self.memory, self.arithmetic, self._values_in, first, last)
 
     def sampling(self, sample: Fetch) -> Evaluator:
         return Evaluator(self.memory, self.arithmetic, sample)

@@ -7,13 +7,13 @@ from functools import partial, reduce
 from operator import and_
 from typing import NamedTuple
 
-from warpfold.jit.value import F64, I32, I64, Value, maximum, minimum, pack, vector, where
-from warpfold.kernels.coordinates import PLACES, anchored, cell_of, fraction_of, low_word
+from warpfold.jit.value import I64, Value, maximum, minimum, pack, where
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.numbers import Arithmetic
-from warpfold.kernels.row_sampling import RowSampler, Taps
+from warpfold.kernels.row_sampling import RowSampler
 from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
+from warpfold.kernels.stepping import Steps
 from warpfold.kernels.template import Body, Interpolation, Row
 from warpfold.program.values import REACH
 
@@ -35,13 +35,10 @@ class ExcerptSampler(RowSampler):
     def __init__(
         self, node: Interpolation, memory: Memory, arithmetic: Arithmetic, evaluate: Evaluate, first: Point, last: Point
     ) -> None:
-        """For the tiles from `first` to `last`."""
         assert isinstance(node.layout, Row) and node.layout.excerpt
         self.excerpt, self.first = node.layout.excerpt, first
         self.direct = Sampler(node, memory, arithmetic, evaluate, first)
-        super().__init__(node._replace(interior=self.excerpt.taps), memory, arithmetic, evaluate, first)
-        (self.left, self.top), (right, self.bottom) = self._origin(first), self._origin(last)
-        self.right = right + (self.row.pixels - 1)
+        super().__init__(node._replace(interior=self.excerpt.taps), memory, arithmetic, evaluate, first, last)
         self.reached = self.box = self._reached(self.left)
         self.is_clamped = node.border in ("constant", "edge")  # then all cells further out are alike
         if self.is_clamped:
@@ -91,12 +88,13 @@ class ExcerptSampler(RowSampler):
                 with code.when(start < stop):
                     code.advance(start, stop, step)
 
-    def rows(self, following: Point) -> Callable[[Point, Point], Fetch]:
-        """What samples the row between two tiles. Meanwhile it prefetches for the strip that starts at `following`."""
-        self.ahead, self.steps = self._ahead(following), [] if self.is_double else self._steps()
+    def rows(self, following: Point) -> Callable[[Point], Fetch]:
+        """What samples the row from a tile on. Meanwhile it prefetches for the strip that starts at `following`."""
+        self.ahead = self._ahead(following)
+        self.steps = None if self.is_double else Steps(self, [(1, 0), (0, 1)], self.excerpt.strip[0])
 
-        def sampler(first: Point, last: Point) -> Fetch:
-            arrays = self._locate_row(first, last, (self.left, self.right + 1))
+        def sampler(first: Point) -> Fetch:
+            arrays = self._locate_row(first, (self.left, self.right + 1))
             return partial(self._unpadded, partial(self._interior, self._added_by(first), arrays))
 
         return sampler
@@ -107,39 +105,16 @@ class ExcerptSampler(RowSampler):
         firsts = [self._locate(row, corners)[0] for row in self.matrix]
         return [Range(cells.least(), cells.greatest()) for cells in firsts]
 
-    def _steps(self) -> list[Value]:
-        """For each axis, a table of what x adds to a fixed-point coordinate: to an even one, then to an odd one.
-
-        They differ where it is a tie. So an integer addition rounds as a multiply-add would.
-        """
-        code, lanes, columns = self.code, self.at_once, self.excerpt.strip[0]
-        tables = [code.stack(8 * columns) for _ in self.matrix]
-        with code.loop(0, self.indexer.number(2 * columns // lanes)) as k:
-            is_odd, start = k // (columns // lanes), k % (columns // lanes) * lanes
-            xs = code.lanes(I32, lanes) + (self.left + start)
-            for table, (slope, *_) in zip(tables, self.matrix):
-                moved = anchored([slope, is_odd.to(F64) * 2.0**-PLACES], [xs])
-                code.store(code.offset(table, k * (4 * lanes)), low_word(moved) - is_odd)
-        return tables
-
-    def _first_taps(self, x: Value, positions: Sequence[Value]) -> Taps:
-        code, lows = self.code, [low for low, _ in self.box]
-        if self.is_double:
-            firsts, fractions = super()._first_taps(x, positions)
-            cells = [first - low for first, low in zip(firsts, lows)]
-        else:
-            fixed = []
-            for table, row, low in zip(self.steps, self.matrix, lows):
-                start = low_word(self.anchored(row[1:], positions[1:])) - (low + (self.taps - 1) // 2 << PLACES)
-                place = (start & 1).to(I64) * self.excerpt.strip[0] + (x - self.left)
-                fixed.append(code.load(code.offset(table, place * 4), vector(I32, self.at_once)) + start)
-            cells, fractions = list(map(cell_of, fixed)), list(map(fraction_of, fixed))
+    def _addresses(self, first: Point, column: Value, positions: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
+        firsts, fractions = self.steps.located(column, positions[1:]) if self.steps else self._first_taps(positions)
+        lows = [low for low, _ in self.box]
+        cells = [first - low for first, low in zip(firsts, lows)]
         if self.fills_exactly:
             touches = self.direct.touches([cell + low for cell, low in zip(cells, lows)], self.taps)
             fractions = [where(touches, fraction, 0) for fraction in fractions]
         if self.is_clamped:
             cells = [minimum(maximum(cell, 0), high - low) for cell, (low, high) in zip(cells, self.box)]
-        return cells, fractions
+        return self._at(first, (cells, fractions))
 
     def _ahead(self, following: Point) -> Callable[[Point], list[Value]]:
         """For each tile, addresses as far into the next strip's source as the tile is into this strip."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, dealt, interleave, regroup
 from warpfold.jit.targets import Target
-from warpfold.jit.value import I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
+from warpfold.jit.value import F64, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
 from warpfold.kernels.structure import ceil_power
@@ -93,24 +93,27 @@ class Memory:
     def store(self, point: Point, vectors: Sequence[Value]) -> None:
         """Store one vector, or one for each value of the variable `across` the lanes."""
         access, code = self.body.target, self.code
-        interleaved = self._weaver(access).joined(vectors)
+        weaver, vectors = self._weaver(access).as_pixels(vectors)
+        interleaved = weaver.joined(vectors)
 
         def by_run() -> None:
             assert access.run is not None
             start = self.indexer.parts(access.run.start, point)
             pieces = [vectors[0].pick(range(self.body.lanes)[::-1])] if access.run.step < 0 else interleaved
-            if not self.gpu and len(pieces) * pieces[0].lanes * access.size in (16, 32):
+            if not self.gpu and len(pieces) * pieces[0].lanes * weaver.size in (16, 32):
                 pieces = [concatenate(pieces)]
             for k, piece in enumerate(pieces):
-                distance = k * piece.lanes * access.size
-                self._write(start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
+                distance = k * piece.lanes * weaver.size
+                self._write(weaver, start.scalar, start.literal + distance, piece, _aligned(access.run.align, distance))
 
         def by_lane() -> None:
-            length = access.word // access.size or len(vectors)
+            length = access.word // weaver.size or len(vectors)
             for k, row in enumerate(regroup(interleaved, length)):
                 here = point.bind(self.body.lane, k * length // len(vectors))
                 address = self.indexer.parts(access.address, here)
-                self._aimed(access, access.address, here)._write(address.scalar, address.literal, row, access.align)
+                self._aimed(access, access.address, here)._write(
+                    weaver, address.scalar, address.literal, row, access.align
+                )
 
         if access.run is None:
             by_lane()
@@ -210,7 +213,8 @@ class Memory:
             chosen = pack([read(integer(word), more=start) for start in starts])
         elif word == 8:
             order = dealt(len(starts))
-            halves = pack([read(I64, more=starts[lane]) for lane in order]).view(I32)
+            kind = I64 if self.gpu else F64  # LLVM folds only a float's load into the instruction that joins two
+            halves = pack([read(kind, more=starts[lane]) for lane in order]).view(I32)
             chosen = halves.pick([2 * order.index(lane) + within // 4 for lane in range(len(starts))])
         else:
             words = [read(vector(integer(piece), word // piece), more=start) for start in starts]
@@ -282,15 +286,16 @@ class Memory:
         """PTX has its widest accesses only for 32-bit lanes."""
         return self.gpu and _bytes_in(kind) % 4 == 0 and bits_in(getattr(kind, "element", kind)) < 32
 
-    def _write(self, offset: Value, literal: int, value: Value, align: int) -> None:
-        value = self._weaver(self.body.target).unpadded(value)
-        code, buffer, size = self.code, self.body.target.buffer, _bytes_in(value.ir.type)
+    def _write(self, weaver: Weaver, offset: Value, literal: int, value: Value, align: int) -> None:
+        code, buffer, size = self.code, self.body.target.buffer, value.lanes * weaver.size
         pointer = self._pointer(buffer, offset, literal, size, align)
         self._sweep(offset + literal, size)
 
         def through_cache() -> None:
             self._prefetch_ahead(buffer, pointer, size)
-            code.store(pointer, value.view(I32) if self._moves_as_words(value.ir.type) else value, align)
+            for distance, piece in weaver.unpadded(value):
+                words = piece.view(I32) if self._moves_as_words(piece.ir.type) else piece
+                code.store(code.offset(pointer, distance), words, align)
 
         def past_caches() -> None:
             for k, piece in enumerate(regroup([value.view(I32)], unit // 4)):

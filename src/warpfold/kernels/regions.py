@@ -26,10 +26,12 @@ class Regions(NamedTuple):
     interior: Sequence[Span]  # every tap is inside the source, and so is every wide load
 
 
-def regions_of(sampler: Sampler, row: Row, others: Sequence[Value], axes: int | None = None) -> Regions:
+def regions_of(
+    sampler: Sampler, row: Row, others: Sequence[Value], has_interior: Value, axes: int | None = None
+) -> Regions:
     """Of the row that lies at `others` on the axes after x. With `axes`, only so many of the source's count."""
     code, number, half_tile = sampler.code, sampler.indexer.number, (row.pixels - 1) / 2
-    inside, seen, has_interior = [], [], sampler.is_valid
+    inside, seen = [], []
     for axis, ((slope, *rest, shift), size) in enumerate(zip(sampler.matrix[:axes], sampler.sizes)):
         half = size.to(F64) * 0.5
         before, after = [number(0 if axis else cells).to(F64) * 0.5 for cells in row.margins]

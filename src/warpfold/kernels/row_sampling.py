@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from warpfold.jit.shuffles import concatenate, dealt
-from warpfold.jit.value import F64, I32, Type, Value, bits_in, integer, maximum, minimum, vector
+from warpfold.jit.value import F64, I32, Value, bits_in, integer, maximum, minimum, vector
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic, float_type
@@ -38,19 +38,22 @@ class Run(NamedTuple):
 
 class RowSampler(Sampler):
     def __init__(
-        self, node: Interpolation, memory: Memory, arithmetic: Arithmetic, evaluate: Evaluate, point: Point
+        self, node: Interpolation, memory: Memory, arithmetic: Arithmetic, evaluate: Evaluate, first: Point, last: Point
     ) -> None:
+        """For the tiles from `first` to `last`."""
         assert isinstance(node.layout, Row)
-        super().__init__(node, memory, arithmetic, evaluate, point)
+        super().__init__(node, memory, arithmetic, evaluate, first)
         self.row, self.given = node.layout, memory
         self.memory: _Pixels = _Pixels(self)
         self.lanes, self.at_once = self.memory.body.lanes, arithmetic.target.vector_bytes // 4
-        self.order = range(self.at_once) if self.is_double else dealt(self.at_once)  # in which a row is located
+        self.order = range(self.at_once) if self.is_double else dealt(self.at_once)
+        (self.left, self.top, *_), (right, self.bottom, *_) = self._origin(first), self._origin(last)
+        self.right, self.has_interior = right + (self.row.pixels - 1), self.is_valid
 
-    def runs(self, first: Point, last: Point) -> list[Run]:
-        """For the row of tiles from `first` to `last`."""
-        regions = regions_of(self, self.row, self._origin(first)[1:])
-        interior = partial(self._interior, self._added_by(first), self._locate_row(first, last, *regions.interior))
+    def runs(self, first: Point) -> list[Run]:
+        """For the row whose first tile this is."""
+        regions = regions_of(self, self.row, self._origin(first)[1:], self.has_interior)
+        interior = partial(self._interior, self._added_by(first), self._locate_row(first, *regions.interior))
         runs = (regions.clear, self.fills), (regions.rim, self._rim), (regions.interior, interior)
         return list(itertools.starmap(self._run, runs))
 
@@ -89,31 +92,43 @@ class RowSampler(Sampler):
     def touches(self, firsts: Sequence[Value], side: int) -> Value:
         return self.memory.spread(super().touches(firsts, side))
 
-    def _locate_row(self, first: Point, last: Point, interior: Span) -> list[Value]:
-        """Arrays by x: the address of each first tap, then each fraction."""
-        node, code, at_once = self.node, self.code, self.at_once
-        (origin, *others), (end, *_) = self._origin(first), self._origin(last)
-        self.memory.check(end - origin + self.row.pixels <= MAX_ROW)
-        start, stop = maximum(interior[0], origin), minimum(interior[1], end + 1)
+    def _locate_row(self, first: Point, interior: Span) -> list[Value]:
+        """Arrays by the column from the left one: the address of each first tap, then each fraction."""
+        node, code, at_once, others = self.node, self.code, self.at_once, self._origin(first)[1:]
+        self.memory.check(self.right - self.left < MAX_ROW)
+        start, stop = maximum(interior[0], self.left), minimum(interior[1] + (self.row.pixels - 1), self.right + 1)
         kinds = [self.indexer.lane_type, *[float_type(node.format)] * len(node.axes) * (self.taps > 1)]
-        arrays = [_item(code.stack((MAX_ROW + at_once) * bits_in(kind) // 8), kind, -start) for kind in kinds]
+        arrays = [code.stack((MAX_ROW + at_once) * bits_in(kind) // 8) for kind in kinds]
 
         def locate(k: Value, carried: Sequence[Value]) -> list[Value]:
-            firsts, fractions = self._first_taps(start + k * at_once, [*carried, *others])
-            at = self.bound([first], [axis.cell for axis in node.axes], firsts)[0].or_zero()
-            for array, items in zip(arrays, (self.indexer.index(self.source.address, at), *fractions)):
-                code.store(_item(array, items.element, start + k * at_once), items)
+            column = code.opaque(start - self.left + k * at_once)  # or LLVM would step a pointer for each array
+            address, fractions = self._addresses(first, column, [*carried, *others])
+            for array, items in zip(arrays, (address, *fractions)):
+                code.store(code.item(array, items.element, column), items)
             return [carried[0] + at_once]
 
-        with code.when(start < stop):
-            vectors = _pieces(stop - start + (self.row.pixels - 1), at_once)
-            code.accumulate(vectors, [code.lanes(I32, at_once).pick(self.order).to(F64) + start.to(F64)], locate)
+        with code.when(start + (self.row.pixels - 1) < stop):
+            code.accumulate(_pieces(stop - start, at_once), [self.dealt_columns(start)], locate)
         return arrays
 
-    def _first_taps(self, x: Value, positions: Sequence[Value]) -> Taps:
-        """Of the interior's cells from `x` on, whose `positions` are in the `order` of locating."""
-        undone = [self.order.index(lane) for lane in range(self.at_once)]
-        coordinates = [self._coordinate(row, positions).pick(undone) for row in self.matrix]
+    def dealt_columns(self, start: Value) -> Value:
+        """A vector of them in float64, in the order in which their coordinates are quickest to take apart."""
+        return self.code.lanes(I32, self.at_once).pick(self.order).to(F64) + start.to(F64)
+
+    def in_order(self, coordinates: Value) -> Value:
+        """Of `dealt_columns`."""
+        return coordinates.pick([self.order.index(lane) for lane in range(self.at_once)])
+
+    def _addresses(self, first: Point, column: Value, positions: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
+        """Of the first taps of a vector from `column` on, and its fractions."""
+        return self._at(first, self._first_taps(positions))
+
+    def _at(self, first: Point, taps: Taps) -> tuple[Value, Sequence[Value]]:
+        (at,) = self.bound([first], [axis.cell for axis in self.node.axes], taps[0])
+        return self.indexer.index(self.source.address, at.or_zero()), taps[1]
+
+    def _first_taps(self, positions: Sequence[Value]) -> Taps:
+        coordinates = [self.in_order(self._coordinate(row, positions)) for row in self.matrix]
         firsts, fractions = zip(*[self._split(each, is_near=True) for each in coordinates])
         return firsts, fractions
 
@@ -127,9 +142,11 @@ class RowSampler(Sampler):
 
     def _located(self, arrays: Sequence[Value], x: Value) -> tuple[list[Value], list[Value]]:
         """What `_locate_row` has for the tile at `x`: an address for each pixel, and each axis's fractions."""
-        (addresses, *fractions), index, real = arrays, self.indexer.lane_type, float_type(self.node.format)
-        starts = [self.code.load(_item(_item(addresses, index, x), index, k), index) for k in range(self.row.pixels)]
-        return starts, [self.code.load(_item(each, real, x), vector(real, self.row.pixels)) for each in fractions]
+        code, index, real = self.code, self.indexer.lane_type, float_type(self.node.format)
+        (addresses, *fractions), column = arrays, x - self.left
+        first = code.item(addresses, index, column)
+        starts = [code.load(code.item(first, index, k), index) for k in range(self.row.pixels)]
+        return starts, [code.load(code.item(each, real, column), vector(real, self.row.pixels)) for each in fractions]
 
     def _gatherer(self, added: Value, starts: Sequence[Value]) -> Memory:
         return _Pixels(self, (added, starts))
@@ -173,10 +190,6 @@ class RowSampler(Sampler):
 def _pieces(cells: Value, each: int) -> Value:
     """How many pieces cover the cells. `each` is a power of two."""
     return (cells + (each - 1)) >> (each.bit_length() - 1)
-
-
-def _item(array: Value, kind: Type, index: Value | int) -> Value:
-    return array.code.offset(array, index * (bits_in(kind) // 8))
 
 
 class _Pixels(Memory):

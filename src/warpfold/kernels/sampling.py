@@ -42,7 +42,7 @@ class Sampler:
         self.code, self.indexer, self.lanes = memory.code, memory.indexer, memory.body.lanes
         self.taps = TAPS[node.method]
         self.bias = 0.5 * (self.taps == 1)  # the nearest cell is a floor too
-        self.is_double = self.taps > 1 and float_type(node.format) is F64
+        self.is_double = is_double(node)
         self.sizes = [self.indexer.number(axis.size, I32) for axis in node.axes]
         self.matrix = self._matrix(point)
         first, *others = [entry for row in self.matrix for entry in row]
@@ -214,6 +214,11 @@ class Sampler:
         """A tap of weight zero adds nothing, even if it holds a NaN or an infinity."""
         added = [multiply_add(weight, part, total) for part, total in zip(parts, sums)]
         return added if self.node.is_finite else [where(weight.equals(0), *pair) for pair in zip(sums, added)]
+
+
+def is_double(node: Interpolation) -> bool:
+    """Whether it needs its fractions in float64, and so its coordinates in floating point."""
+    return TAPS[node.method] > 1 and float_type(node.format) is F64
 
 
 def weight_of(weights: Sequence[Value], tap: Value | int) -> Value:

@@ -27,16 +27,14 @@ class UprightSampler(RowSampler):
     def __init__(
         self, node: Interpolation, memory: Memory, arithmetic: Arithmetic, evaluate: Evaluate, first: Point, last: Point
     ) -> None:
-        """For a task's tiles, from `first` to `last`."""
-        super().__init__(node, memory, arithmetic, evaluate, first)
-        code, pixels = self.code, self.row.pixels
-        (self.left, self.top), (end, _) = self._origin(first), self._origin(last)
+        super().__init__(node, memory, arithmetic, evaluate, first, last)
+        code, pixels, (end, _) = self.code, self.row.pixels, self._origin(last)
         memory.check(~self.is_valid | (self.matrix[0][1].equals(0) & self.matrix[1][0].equals(0)))
-        regions = regions_of(self, self.row, [self.top], axes=1)
+        regions = regions_of(self, self.row, [self.top], self.has_interior, axes=1)
         ((start, _), (_, stop)), (interior,) = regions.rim, regions.interior
         self.seen = start, stop  # the tiles that have a tap in the source's columns
         self.spans = [(maximum(low, self.left), minimum(high, end + 1)) for low, high in (self.seen, interior)]
-        self.added, self.arrays = self._added_by(first), self._locate_row(first, last, interior)
+        self.added, self.arrays = self._added_by(first), self._locate_row(first, interior)
         self.points = self._channels(first)
 
         # A kept row has a plane for each part of each channel, and one that says which cells must be the fill itself.
@@ -49,7 +47,7 @@ class UprightSampler(RowSampler):
         self.kept_rows = code.stack(4 * self.taps)  # which row of the source each is, at first none
         code.store(self.kept_rows, code.constant(I32, 2 * REACH).splat(self.taps))
 
-    def runs(self, first: Point, last: Point) -> list[Run]:
+    def runs(self, first: Point) -> list[Run]:
         code, y, height = self.code, self._origin(first)[1], self.sizes[1]
         (row, fraction), (later, _) = [self._locate(self.matrix[1], [self.left, y + k]) for k in (0, _ROWS_AHEAD)]
         ahead = where(self.matrix[1][1] < 0, minimum(later - row, -_ROWS_AHEAD), maximum(later - row, _ROWS_AHEAD))
@@ -139,7 +137,7 @@ class UprightSampler(RowSampler):
         start = self.code.offset(start, self.left * -self.pixel_bytes)
         return self.code.offset(self.code.offset(start, x * self.pixel_bytes), plane * self.plane_bytes)
 
-    def _first_taps(self, x: Value, positions: Sequence[Value]) -> Taps:
+    def _first_taps(self, positions: Sequence[Value]) -> Taps:
         """In the source's first row."""
-        (columns, _), fractions = super()._first_taps(x, positions)
+        (columns, _), fractions = super()._first_taps(positions)
         return [columns, columns & 0], fractions

@@ -8,10 +8,12 @@ itself, and shuffles stay inside it.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import or_
 
-from warpfold.jit.shuffles import BLOCK_BYTES, concatenate, every_nth, interleave, interleave_in_blocks
+from warpfold.jit.shuffles import BLOCK_BYTES, concatenate, every_nth, interleave, interleave_in_blocks, regroup
 from warpfold.jit.targets import Target
-from warpfold.jit.value import I8, I32, Type, Value, bits_in, integer, vector
+from warpfold.jit.value import I8, I32, Type, Value, integer, vector
 from warpfold.kernels.structure import ceil_power, floor_power
 from warpfold.kernels.template import Run
 
@@ -34,6 +36,16 @@ class Weaver:
         wanted, whole = [first + lane * step for lane in order], len(pieces) * each
         return concatenate(pieces).pick([at if at < whole - each else at + whole - run.items for at in wanted])
 
+    def as_pixels(self, vectors: Sequence[Value]) -> tuple[Weaver, Sequence[Value]]:
+        """What `joined` would interleave, maybe as one vector of wider items, with the weaver for those.
+
+        So few bytes have just been words, and as such they are joined without crossing blocks.
+        """
+        if self.gpu or (self.size, self.lanes) != (1, 8) or len(vectors) not in (3, 4):
+            return self, vectors
+        words = reduce(or_, [each.to(I32, signed=False) << 8 * k for k, each in enumerate(vectors)])
+        return Weaver(self.target, len(vectors), self.lanes, gpu=False), [words]
+
     def joined(self, vectors: Sequence[Value]) -> Sequence[Value]:
         """Lane 0 of each vector, then lane 1 of each, and so on."""
         if (count := len(vectors)) == 1:
@@ -41,19 +53,20 @@ class Weaver:
         is_uneven = count != ceil_power(count)
         return (interleave_in_blocks if is_uneven and self._weaves_in_blocks(count) else interleave)(vectors)
 
-    def unpadded(self, items: Value) -> Value:
-        """The items as they lie in memory."""
-        size, padded = self.size, bits_in(items.element) // 8
-        if size >= padded:
-            return items
-        kept = [lane * padded + k for lane in range(items.lanes) for k in range(size)]
+    def unpadded(self, items: Value) -> list[tuple[int, Value]]:
+        """The items as they lie in memory, in pieces to be stored in this order, each so many bytes on."""
+        if self.size == self.padded:
+            return [(0, items)]
+        kept = [lane * self.padded + k for lane in range(items.lanes) for k in range(self.size)]
         if not self._pads_in_blocks(items.lanes):
-            return items.view(I8).pick(kept)
-        # Each block is packed, then whole words are moved. LLVM would merge those steps into a slower one.
+            return [(0, items.view(I8).pick(kept))]
+        # The first block is packed to its start and the last to its end, whose spare bytes are then overwritten.
         half, opaque = len(kept) // 2, items.code.opaque
-        order = [kept[start + min(k, half - 1)] for start in (0, half) for k in range(BLOCK_BYTES)]
-        words = opaque(opaque(items.view(I8), "v").pick(order), "v").view(I32)
-        return words.pick([start + k for start in (0, words.lanes // 2) for k in range(half // 4)]).view(I8)
+        order = [kept[min(k, half - 1)] for k in range(BLOCK_BYTES)]
+        order += [kept[max(k, -half)] for k in range(-BLOCK_BYTES, 0)]
+        packed = opaque(opaque(items.view(I8), "v").pick(order), "v").view(I32)  # or LLVM would cross the blocks
+        first, last = regroup([packed], BLOCK_BYTES // 4)
+        return [(len(kept) - BLOCK_BYTES, last), (0, first.pick(range(half // 4)))]
 
     def _items(self, window: Window, first: int, count: int) -> Value:
         size, start = self.size, first * self.size

@@ -49,7 +49,7 @@ class Task(NamedTuple):
         """A warp, whose rows are cut into runs."""
         sampler = self.evaluator().row_sampler(*self.ends({}))
         with self.outer_loops() as outer:
-            self.tiles_in_runs(outer, sampler.runs(*self.ends(outer)))
+            self.tiles_in_runs(outer, sampler.runs(self.ends(outer)[0]))
 
     def in_strips(self) -> None:
         """A warp, in strips that each have an excerpt of the source. If those would not pay, it is all one strip."""
@@ -78,7 +78,7 @@ class Task(NamedTuple):
         ahead = {each.buffer: indexer.distance(each.address, here, below) for each, _ in indexer.template.prefetched}
         evaluator, row = self._replace(buffers=self.buffers._replace(ahead=ahead)).evaluator(), sampler.rows(following)
         with self.outer_loops() as outer:
-            self.tiles(outer, evaluator.sampling(row(*self.ends(outer))))
+            self.tiles(outer, evaluator.sampling(row(self.ends(outer)[0])))
 
     def tiles(self, outer: Mapping[int, Value], evaluator: Evaluator) -> None:
         with self.loops(outer, len(self.firsts)) as variables:
