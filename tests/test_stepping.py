@@ -28,8 +28,11 @@ def test_a_volume_whose_coordinates_are_often_ties(backend, rng, interpolation):
     check_against_gpu(backend, nullcontext, wf.warp_affine, x, matrix, inverse=True, interpolation=interpolation)
 
 
-@pytest.mark.parametrize("slope", [2.0**21, -(2.0**21), 1e7])
+@pytest.mark.parametrize("slope", [2.0**16, -(2.0**16)])
 def test_a_row_that_starts_far_outside_and_has_one_pixel_inside(backend, rng, slope):
-    x, matrix = generate.numbers(rng, (6, 9, 16), "float32"), np.array([[slope, 0, 3.5 - 400 * slope], [0, 1, 0.5]])
+    x, matrix = (
+        generate.numbers(rng, (6, 9, 16), "float32"),
+        np.array([[slope, 0, 3.5 - 12_000 * slope], [1e-9, 1, 2.5]]),
+    )
     options = {"inverse": True, "channels_last": True}
-    check_against_gpu(backend, nullcontext, wf.warp_affine, x, matrix, (4, 450), **options)
+    check_against_gpu(backend, nullcontext, wf.warp_affine, x, matrix, (2, 12_050), **options)
