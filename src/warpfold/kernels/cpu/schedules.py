@@ -53,7 +53,8 @@ def schedule(statement: Statement, target: Target, is_upright: bool = False) -> 
     if _has_rows(statement, read, nearest, distance, target):
         if _has_many_seams(statement, read, lanes, target):
             return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
-        accesses = 1 if inner.extent == floor_power(inner.extent) else 3 if inner.extent == 3 else 1.5  # for each row
+        uneven = 1.5 if target.permutes_bytes and inner.extent != 3 else 3
+        accesses = 1 if inner.extent == floor_power(inner.extent) else uneven  # for each row
         table = _shuffle(statement, target, 0.7 * accesses / inner.extent) if 2 * inner.extent <= lanes else None
         return table or _rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
