@@ -128,12 +128,7 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
     tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
     may_unroll = is_large(statement)  # each length that is unrolled is a kernel of its own
-    if _has_seams(statement):  # each costs a load a lane
-        wastes_little = inner.extent >= 128 * most
-    else:
-        wastes_little = inner.extent >= 32 * most or (may_unroll and inner.extent % (2 * most) == 0)
-    if wastes_little and 2 * most * statement.target.format.size <= LINE:
-        most *= 2  # only a store that fills a cache line can stream
+    most = _lanes_for_lines(statement, most)
     lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
     stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
     channel = next((var for var in statement.vars[:-1] if read.address.terms.get(var) == size), None)
@@ -152,6 +147,20 @@ def _rows(statement: Statement, read: Read, most: int) -> Schedule:
     if is_masked and not streams:
         phase = over_rows(tiling, phase) or in_copies(tiling, phase)
     return blocked("rows", tiling, phase)
+
+
+def _lanes_for_lines(statement: Statement, lanes: int) -> int:
+    """More lanes, if the rows waste few of them: only a store that fills a cache line can stream."""
+    extent, line = statement.vars[-1].extent, LINE // statement.target.format.size
+    narrows = 2 * lanes < line <= 8 * lanes and not statement.sums and is_streamed(statement, transposes=False)
+    for wider in (line, 2 * lanes) if narrows else (2 * lanes,):
+        if _has_seams(statement):  # each costs a load a lane
+            wastes_little = extent >= 64 * wider
+        else:
+            wastes_little = extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
+        if wastes_little and wider <= line:
+            return wider
+    return lanes
 
 
 def _patches(statement: Statement, read: Read, lanes: int, target: Target) -> Schedule | None:
