@@ -16,7 +16,7 @@ from warpfold.kernels.structure import ceil_power, floor_power, main_read
 from warpfold.program.index import Index, Var
 from warpfold.program.statement import Statement
 
-SOURCE_BYTES = 256  # that a task reads of each row, counted in the target's items
+SOURCE_BYTES = 256  # that a task reads of each row, counted in the wider of its items and the target's
 TARGET_BYTES = 1024  # that it writes of each row
 WHOLE_ROW = 1536  # up to which it writes all of a row instead
 SHORTEST_ROW = 2 * LINE  # that repays a stage
@@ -29,7 +29,7 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
     size, item = statement.target.format.size, main_read(statement).format.size
     stored = LINE if size == ceil_power(size) else width  # padded pixels are packed a vector at a time
     tile = max(width // ceil_power(item), 2), min(stored // ceil_power(size), 16)
-    groups = grouped(statement, along, [(16, 16), (SOURCE_BYTES // size, TARGET_BYTES // size)], tile)
+    groups = grouped(statement, along, [(16, 16), (SOURCE_BYTES // max(size, item), TARGET_BYTES // size)], tile)
     tiling, along, across, table = groups
     if along.extent * item < SHORTEST_ROW or across.extent <= WAYS:  # so few rows cannot compete
         return None
@@ -60,7 +60,9 @@ def _in_tasks(groups: Grouped, phase: Phase) -> Schedule:
     """The schedule whose tasks each fill a stage. Its last loop runs along the source's rows."""
     (tiling, along, across, _), (row,) = groups, phase.unrolled
     target, size = tiling.statement.target, tiling.statement.target.format.size
-    align(tiling, main_read(tiling.statement), transposes=True)
+    read = main_read(tiling.statement)
+    wider = max(size, read.format.size)
+    align(tiling, read, transposes=True)
     if _rows_join(groups):
         outer, pitch = tiling.loops.pop(across).in_blocks(across.extent), across.extent * size
     else:
@@ -69,7 +71,7 @@ def _in_tasks(groups: Grouped, phase: Phase) -> Schedule:
         outer = tiling.loops.pop(across).in_blocks(-(-longest // (row.extent * size)))
         # An odd number of lines. It must leave a gap, since rows without one are flushed as a single run.
         pitch = ((outer.block * row.extent * size // LINE + 1) | 1) * LINE
-    rows = min(max(SOURCE_BYTES // size, STAGE_BYTES // pitch), ROWS_STAGE_BYTES // pitch)
+    rows = min(max(SOURCE_BYTES // wider, STAGE_BYTES // pitch), ROWS_STAGE_BYTES // pitch)
     inner = tiling.loops.pop(along).in_blocks(rows // phase.lane.extent)
     stage = target._replace(address=Index(0, {inner.var: pitch, phase.lane: pitch, outer.var: size, row: size}))
     loops, ahead = [*tiling.loops.values(), outer, inner], fresh_source(phase.statement, transposes=True)
