@@ -5,18 +5,17 @@ from __future__ import annotations
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu import sample_schedules
 from warpfold.kernels.cpu.blocking import blocked
-from warpfold.kernels.cpu.copies import in_copies, over_rows
-from warpfold.kernels.cpu.lines import LINE, is_large
+from warpfold.kernels.cpu.copies import in_copies
+from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cpu.patterns import knots
+from warpfold.kernels.cpu.rows import has_seams, rows
 from warpfold.kernels.cpu.shuffle import shuffled
-from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of
 from warpfold.kernels.cpu.tiles import phases, pixel_tiles, transposition
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
 from warpfold.kernels.structure import (
     MAX_STEP,
-    UNROLL,
     by_stride,
     floor_power,
     main_read,
@@ -52,15 +51,15 @@ def schedule(statement: Statement, target: Target, is_upright: bool = False) -> 
     nearest, distance = next(iter(by_stride(read, statement.vars)), (inner, 0))
     if _has_rows(statement, read, nearest, distance, target):
         if _has_many_seams(statement, read, lanes, target):
-            return _shuffle(statement, target, 1) or _rows(statement, read, lanes)
+            return _shuffle(statement, target, 1) or rows(statement, read, lanes)
         uneven = 1.5 if target.permutes_bytes and inner.extent != 3 else 3
         accesses = 1 if inner.extent == floor_power(inner.extent) else uneven  # for each row
         table = _shuffle(statement, target, 0.7 * accesses / inner.extent) if 2 * inner.extent <= lanes else None
-        return table or _rows(statement, read, lanes)
+        return table or rows(statement, read, lanes)
     if nearest is not inner and distance <= 4 * size:
         tiles = transposition(statement, read, width)
-        filled, rows = [var.extent for var in (tiles.phases[0].lane, tiles.phases[0].unrolled[-1])]
-        is_sparse = 4 * filled <= lanes and 4 * filled * rows < lanes**2
+        filled, across = [var.extent for var in (tiles.phases[0].lane, tiles.phases[0].unrolled[-1])]
+        is_sparse = 4 * filled <= lanes and 4 * filled * across < lanes**2
         return (is_sparse and _shuffle(statement, target, 1.5 / filled)) or tiles
     table, parts = _shuffle(statement, target, 1), statement.target.format.size // given.target.format.size
     if not table and parts > 1:  # pixels with gaps between them may still lie whole items apart
@@ -85,10 +84,6 @@ def _has_rows(statement: Statement, read: Read, nearest: Var, distance: int, tar
     return not (is_sparse and nearest.extent * size >= 16 and target.vector_bytes < 64 and is_large(statement))
 
 
-def _has_seams(statement: Statement) -> bool:
-    return any(statement.vars[-1] in atom.vars for atom in statement.expressions()[1])
-
-
 def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target) -> bool:
     """Whether a row's vectors would often be loaded a lane at a time. Masks make a constant border no seam."""
     inner = statement.vars[-1]
@@ -96,7 +91,7 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
     enough = 2 * lanes if (lanes <= 8 or is_large(statement)) and not target.permutes_bytes else 128
     if inner.extent // lanes >= enough:
         return False
-    if _has_seams(statement):
+    if has_seams(statement):
         return True
     size = read.format.size
     if statement.sums:
@@ -122,45 +117,6 @@ def _has_short_phases(statement: Statement, read: Read, target: Target) -> bool:
 def _general(statement: Statement) -> Schedule:
     tiling, inner = Tiling(statement), statement.vars[-1]
     return blocked("general", tiling, tiling.phase(tiling.tile(inner, floor_power(min(inner.extent, 8)))))
-
-
-def _rows(statement: Statement, read: Read, most: int) -> Schedule:
-    """Lanes run along the target's rows. If the source interleaves a few channels, one load serves them all."""
-    tiling, inner, size = Tiling(statement), statement.vars[-1], read.format.size
-    may_unroll = is_large(statement)  # each length that is unrolled is a kernel of its own
-    most = _lanes_for_lines(statement, most)
-    lanes = 3 if inner.extent == 3 <= most else floor_power(min(inner.extent, most))
-    stride, vectors = slope(read.address, inner) or 0, -(-inner.extent // lanes)
-    channel = next((var for var in statement.vars[:-1] if read.address.terms.get(var) == size), None)
-    if channel and channel.extent * size <= abs(stride):  # its items lie between the lanes
-        channels, at_once = [tiling.unroll(channel, MAX_STEP)], 2 if channel.extent <= UNROLL else 1
-    else:  # with masks or a sum, copies over planes gain more than a longer row
-        is_bare = may_unroll and statement.value is read and stride == size
-        channels, at_once = [], 2 * UNROLL if is_bare and most * size < LINE else UNROLL
-    if vectors > at_once or (lanes == most and not may_unroll):
-        phase = tiling.phase(tiling.tile(inner, lanes), *channels)
-    else:
-        phase = tiling.phase(*tiling.vectors(inner, lanes, at_once), *channels)
-    is_masked = not statement.sums and vectors <= 16 and any(inner in knot for knot in knots(statement))
-    # Copies would leave several streamed lines open at once.
-    streams = inner.extent * statement.target.format.size % LINE == 0 and is_streamed(statement, transposes=False)
-    if is_masked and not streams:
-        phase = over_rows(tiling, phase) or in_copies(tiling, phase)
-    return blocked("rows", tiling, phase)
-
-
-def _lanes_for_lines(statement: Statement, lanes: int) -> int:
-    """More lanes, if the rows waste few of them: only a store that fills a cache line can stream."""
-    extent, line = statement.vars[-1].extent, LINE // statement.target.format.size
-    narrows = 2 * lanes < line <= 8 * lanes and not statement.sums and is_streamed(statement, transposes=False)
-    for wider in (line, 2 * lanes) if narrows else (2 * lanes,):
-        if _has_seams(statement):  # each costs a load a lane
-            wastes_little = extent >= 64 * wider
-        else:
-            wastes_little = extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
-        if wastes_little and wider <= line:
-            return wider
-    return lanes
 
 
 def _patches(statement: Statement, read: Read, lanes: int, target: Target) -> Schedule | None:
