@@ -7,6 +7,7 @@ from llvmlite import ir
 from warpfold.jit.value import BOOL, I8, Value, bits_in, integer, where
 
 BLOCK_BYTES = 16  # shuffles that stay inside blocks of this size are the cheapest on every target
+NO_BYTE = 0x80  # and above; see `permute_bytes`
 
 
 def concatenate(vectors: Sequence[Value]) -> Value:
@@ -113,7 +114,10 @@ def blend(mask: Value, value: Value, other: Value, *, lanes: int) -> Value:
 
 
 def permute_bytes(windows: Sequence[Value], picks: Value, size: int) -> Value:
-    """The bytes that `picks` name, as items of `size` bytes. Each of its parts has a window; see `Target`."""
+    """The bytes that `picks` name, as items of `size` bytes. Each of its parts has a window; see `Target`.
+
+    Where a window is one block, the pick NO_BYTE gives zero.
+    """
     width = max(windows[0].lanes, picks.lanes // len(windows), BLOCK_BYTES)
     count = width * len(windows)
     name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b"}[count] if width == 16 else f"avx512.permvar.qi.{8 * count}"

@@ -293,7 +293,7 @@ class Memory:
 
         def through_cache() -> None:
             self._prefetch_ahead(buffer, pointer, size)
-            for distance, piece in weaver.unpadded(value):
+            for distance, piece in weaver.stores(value):
                 words = piece.view(I32) if self._moves_as_words(piece.ir.type) else piece
                 code.store(code.offset(pointer, distance), words, align)
 

@@ -120,7 +120,7 @@ class RowSampler(Sampler):
         return coordinates.pick([self.order.index(lane) for lane in range(self.at_once)])
 
     def _addresses(self, first: Point, column: Value, positions: Sequence[Value]) -> tuple[Value, Sequence[Value]]:
-        """Of the first taps of a vector from `column` on, and its fractions."""
+        """Of a vector's first taps, and its fractions. Tables find it by its `column`, and this by its `positions`."""
         return self._at(first, self._first_taps(positions))
 
     def _at(self, first: Point, taps: Taps) -> tuple[Value, Sequence[Value]]:

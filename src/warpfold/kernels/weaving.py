@@ -53,7 +53,7 @@ class Weaver:
         is_uneven = count != ceil_power(count)
         return (interleave_in_blocks if is_uneven and self._weaves_in_blocks(count) else interleave)(vectors)
 
-    def unpadded(self, items: Value) -> list[tuple[int, Value]]:
+    def stores(self, items: Value) -> list[tuple[int, Value]]:
         """The items as they lie in memory, in pieces to be stored in this order, each so many bytes on."""
         if self.size == self.padded:
             return [(0, items)]

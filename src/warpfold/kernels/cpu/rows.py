@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import in_copies, over_rows
-from warpfold.kernels.cpu.lines import LINE, is_large
+from warpfold.kernels.cpu.lines import LINE, PAGE, is_large
 from warpfold.kernels.cpu.patterns import knots
-from warpfold.kernels.cpu.streaming import is_streamed
+from warpfold.kernels.cpu.streaming import is_streamed, repays_a_stage
 from warpfold.kernels.schedule import Schedule, Tiling
 from warpfold.kernels.structure import MAX_STEP, UNROLL, floor_power, slope, widest_item
 from warpfold.program.statement import Statement
@@ -43,16 +43,23 @@ def rows(statement: Statement, read: Read, most: int) -> Schedule:
 
 def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
     """More lanes, if the rows waste few of them: only a store that fills a cache line can stream."""
-    extent, line = statement.vars[-1].extent, LINE // statement.target.format.size
-    narrows = 2 * lanes < line <= WIDEST // max(abs(stride), widest_item(statement)) and not statement.sums
-    for wider in (line, 2 * lanes) if narrows and is_streamed(statement, transposes=False) else (2 * lanes,):
+    extent, whole = statement.vars[-1].extent, LINE // statement.target.format.size
+    # Twice as many fill a line, unless a cast narrows the items. More are slower where they gain no streaming.
+    are_cheap = stride > 0 and whole * max(stride, widest_item(statement)) <= WIDEST and not statement.sums
+    for wider in (whole, 2 * lanes) if 2 * lanes < whole and are_cheap and _would_stream(statement) else (2 * lanes,):
         if has_seams(statement):  # each costs a load a lane
             wastes_little = extent >= 64 * wider
         else:
             wastes_little = extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
-        if wastes_little and wider <= line:
+        if wastes_little and wider <= whole:
             return wider
     return lanes
+
+
+def _would_stream(statement: Statement) -> bool:
+    """Directly, and not through a stage."""
+    is_long = statement.vars[-1].extent * statement.target.format.size >= PAGE and not has_seams(statement)
+    return is_streamed(statement, transposes=False) and (is_long or not repays_a_stage(statement))
 
 
 def has_seams(statement: Statement) -> bool:

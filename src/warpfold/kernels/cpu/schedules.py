@@ -10,7 +10,7 @@ from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.rows import has_seams, rows
 from warpfold.kernels.cpu.shuffle import shuffled
-from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of
+from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of, terms_of
 from warpfold.kernels.cpu.tiles import phases, pixel_tiles, transposition
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
@@ -138,8 +138,8 @@ def _shuffle(statement: Statement, target: Target, most: float) -> Schedule | No
     if not (table := shuffled(statement, target, most)):
         return None
     tiling, phase = table.tiling, Phase(table.statement, table.lane)
-    is_swept = (sweep := sweep_of(statement)) and sweep.width > FEW_TERMS  # memory serves one sweep faster than four
-    if not is_swept and (table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes):
+    needs_one_sweep = terms_of(statement) > FEW_TERMS and sweep_of(statement)  # each copy would have its own
+    if not needs_one_sweep and (table.windows > 2 or table.vector.extent <= 2 or not target.permutes_bytes):
         phase = in_copies(tiling, phase, tied=table.tied)
     tiling.loops[table.vector] = Loop(table.vector)
     return blocked("shuffle", tiling, phase)._replace(table=table.table)

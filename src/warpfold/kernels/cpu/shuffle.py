@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from warpfold.jit.shuffles import BLOCK_BYTES, NO_BYTE
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.patterns import Patterns, knots, patterns, period
 from warpfold.kernels.cpu.rounds import in_rounds
@@ -27,7 +28,6 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Apply, Literal, Picked, Read, Sum, Value, Where, where
 
 MAX_TILES = 1 << 17  # of a loop whose patterns are looked up
-_ZERO = 0x80  # the pick of a lane that is not live, which a permute within blocks turns into zero
 
 
 class Shuffled(NamedTuple):
@@ -184,7 +184,8 @@ class _Block:
             raise _Unsuited
         counter, terms = Var(len(taps)), total.value._replace(guards=(Guard(term(tap), tap.extent),))
         with self.along(counter, tap, taps):
-            value = self.value(terms if self.target.permutes_bytes else terms.value, taps >= 0)  # see `_ZERO`
+            needs_mask = self.target.window_bytes > BLOCK_BYTES  # or the permute itself zeroes the idle lanes
+            value = self.value(terms if needs_mask else terms.value, taps >= 0)
         self.windows = max(self.windows, -(-counter.extent // tap.extent))
         return where(outer, Sum(counter, None, value, total.format), terms.other)
 
@@ -227,7 +228,7 @@ class _Block:
         width, parts = min(floor_power(room + size), self.target.window_bytes), self.parts(read)
         seams = [atom for atom in read.address.terms if type(atom) is Nested and atom.vars <= self.inner]
         fewest = 2 if any(map(_is_shifted, seams)) else 1
-        left, control, windows = live, np.full(live.shape, _ZERO), list[list[NDArray[np.uint8]]]()
+        left, control, windows = live, np.full(live.shape, NO_BYTE), list[list[NDArray[np.uint8]]]()
         while len(windows) < fewest or left.any():
             if len(windows) + 1 > self.most_windows(read):
                 raise _Unsuited

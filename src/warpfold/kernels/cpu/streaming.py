@@ -63,11 +63,15 @@ def fills_lines(phase: Phase, period: int) -> bool:
     return phase.lane.extent * size == LINE and not (is_crowded and targets.host().streams_slowly)
 
 
+def repays_a_stage(statement: Statement) -> bool:
+    """Whether it is far too large for the caches. Where streams are slow, a small source makes that larger."""
+    waits = targets.host().streams_slowly and main_read(statement).span < statement.target.span
+    return outgrows_caches(statement, 3 if waits else 1.5)
+
+
 def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
-    """The schedule with tasks that each fill a stage, if the statement is far too large for the caches."""
-    statement = walk.tiling.statement
-    waits = targets.host().streams_slowly and walk.read.span < statement.target.span  # more of it stays cached
-    if not outgrows_caches(statement, 3 if waits else 1.5):
+    """The schedule with tasks that each fill a stage, if that pays."""
+    if not repays_a_stage(walk.tiling.statement):
         return None
     for box in STAGED if transposes else STAGED[:1]:
         shares = walk.in_tasks(loops, box)

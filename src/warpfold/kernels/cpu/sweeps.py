@@ -24,19 +24,26 @@ FEW_TERMS, MOST_TERMS = 4, 50  # in each cell; with more, one store asks for mor
 def sweep_of(statement: Statement) -> Sweep | None:
     """One that stays ahead of every load, if the source is dense and roughly in the target's order."""
     taps = [part.tap for part in values.walk(statement.value) if type(part) is Sum]
-    if not (taps and is_large(statement) and (terms := math.prod([tap.extent for tap in taps])) <= MOST_TERMS):
+    if not (taps and is_large(statement) and (terms := terms_of(statement)) <= MOST_TERMS):
         return None
     read, target, variables = main_read(statement), statement.target, (*statement.vars, *taps)
-    rates = [(_rate(read.address, var), _rate(target.address, var), var.hi) for var in variables]
-    pace, width = rates[0][0] / (rates[0][1] or math.inf), -(-terms * read.format.size // target.format.size)
-    drifts = [(loaded - pace * stored) * steps for loaded, stored, steps in rates]
-    gains = sum(map(abs, drifts)) <= CACHED or (terms > FEW_TERMS and _shares_lines(statement))
-    if not (gains and width / 2 < pace <= 1.1 * width):
+    pace = _rate(read.address, variables[0]) / (_rate(target.address, variables[0]) or math.inf)
+    width = -(-terms * read.format.size // target.format.size)
+    if not width / 2 < pace <= 1.1 * width:  # most of its prefetches would repeat, or it would run through gaps
         return None
-    loaded, stored = [access.address.evaluate(dict.fromkeys(variables, 0)) for access in (read, target)]
-    jumps = [abs(stride) for atom, stride in read.address.terms.items() if type(atom) is Nested]
-    lead = loaded - pace * stored + sum([max(drift, 0) for drift in drifts]) + sum(jumps)
+    # How far the loads move away from a sweep at that pace, over each variable.
+    drifts = [(_rate(read.address, var) - pace * _rate(target.address, var)) * var.hi for var in variables]
+    if sum(map(abs, drifts)) > CACHED and not (terms > FEW_TERMS and _shares_lines(statement)):
+        return None
+    first_load, first_store = [access.address.evaluate(dict.fromkeys(variables, 0)) for access in (read, target)]
+    rounding = sum([abs(stride) for atom, stride in read.address.terms.items() if type(atom) is Nested])
+    lead = first_load - pace * first_store + sum([max(drift, 0) for drift in drifts]) + rounding
     return Sweep(read.buffer, pace, int(lead) + HORIZON, width)
+
+
+def terms_of(statement: Statement) -> int:
+    """The most that a cell adds up."""
+    return math.prod([part.tap.extent for part in values.walk(statement.value) if type(part) is Sum])
 
 
 def _shares_lines(statement: Statement) -> bool:
