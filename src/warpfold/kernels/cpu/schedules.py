@@ -95,7 +95,8 @@ def _has_many_seams(statement: Statement, read: Read, lanes: int, target: Target
         return True
     size = read.format.size
     if statement.sums:
-        has_cheap_masks = target.has_bit_masks or not is_large(statement) or (size >= 4 and inner.extent >= lanes)
+        are_shared = inner.extent >= lanes or terms_of(statement) > 25  # by many cells, or by many rows of taps
+        has_cheap_masks = target.has_bit_masks or not is_large(statement) or (size >= 4 and are_shared)
     elif target.masks_loads(size):  # the masks of small items take several vectors to work out
         has_cheap_masks = size >= 4 or inner.extent > 4 * lanes
     else:

@@ -17,7 +17,8 @@ from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Sum
 
-CACHED = 256 << 10  # bytes that can wait in the caches between the sweep and their loads
+# Bytes that may wait in the caches between the sweep and their loads. Larger planes are streams enough by themselves.
+IN_PATCHES, IN_PLANES = 256 << 10, 16 << 10
 FEW_TERMS, MOST_TERMS = 4, 50  # in each cell; with more, one store asks for more lines than can be on their way
 
 
@@ -33,7 +34,7 @@ def sweep_of(statement: Statement) -> Sweep | None:
         return None
     # How far the loads move away from a sweep at that pace, over each variable.
     drifts = [(_rate(read.address, var) - pace * _rate(target.address, var)) * var.hi for var in variables]
-    if sum(map(abs, drifts)) > CACHED and not (terms > FEW_TERMS and _shares_lines(statement)):
+    if sum(map(abs, drifts)) > _most_waiting(statement):
         return None
     first_load, first_store = [access.address.evaluate(dict.fromkeys(variables, 0)) for access in (read, target)]
     rounding = sum([abs(stride) for atom, stride in read.address.terms.items() if type(atom) is Nested])
@@ -46,10 +47,11 @@ def terms_of(statement: Statement) -> int:
     return math.prod([part.tap.extent for part in values.walk(statement.value) if type(part) is Sum])
 
 
-def _shares_lines(statement: Statement) -> bool:
-    """Whether its patches overlap in steps of less than a cache line."""
-    overlap = overlap_of(statement, read := main_read(statement))
-    return overlap is not None and overlap.period * read.format.size < LINE
+def _most_waiting(statement: Statement) -> float:
+    """Any number of bytes, if many patches overlap in steps of less than a line, which loads would mostly waste."""
+    if not (overlap := overlap_of(statement, read := main_read(statement))):
+        return IN_PLANES
+    return math.inf if terms_of(statement) > FEW_TERMS and overlap.period * read.format.size < LINE else IN_PATCHES
 
 
 def _rate(index: Index, var: Var) -> float:
