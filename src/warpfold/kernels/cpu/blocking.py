@@ -43,7 +43,7 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
         align(tiling, walk.read, transposes)
     # A line must not get both kinds of store, so ragged rows stream only if their ends are few.
     is_even = has_whole_lines(target, inner) and tiling.sides.get(inner, 1) * target.format.size % LINE == 0
-    is_long = is_aligned and (transposes or inner.extent * target.format.size >= PAGE)
+    is_long = is_aligned and (transposes or streaming.has_long_rows(statement))
     may_stream = (is_even or is_long) and (transposes or streaming.fills_lines(phase, period))
     streams = may_stream and streaming.is_streamed(statement, transposes=transposes)
     staging = plain._replace(prefetched=sources)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, is_large, is_reread, overflows
+from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, has_whole_lines, is_large, is_reread, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
@@ -40,6 +40,15 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     if is_slow:  # rows 1 KB apart compete there too, but not those 3 KB apart
         return is_evicted and pitch % LINE == 0 and pitch % COMPETING != 0 and pitch != COMPETING // 2
     return is_evicted or statement.target.span >= 24 << 20 or pitch % COMPETING == 0
+
+
+def has_long_rows(statement: Statement) -> bool:
+    """Whether their ends are few enough to stream them. A ragged end is stored as usual, and holds up slow streams."""
+    (*_, inner), target, _ = statement
+    length = inner.extent * target.format.size
+    if has_whole_lines(target, inner, PIECE) or not targets.host().streams_slowly:
+        return length >= PAGE
+    return length >= (3 if repays_a_stage(statement) else 16) * PAGE
 
 
 def store_bytes(*, transposes: bool, is_aligned: bool) -> int:
