@@ -48,7 +48,7 @@ class ExcerptSampler(RowSampler):
         """Whether each strip of the tiles has an excerpt that fits, and is likely to gain by it."""
         (columns, rows), room = self.excerpt.strip, self.excerpt.side - self.taps - 2
         tests = [abs(row[0]) * columns + abs(row[1]) * rows < room for row in self.matrix]
-        # Further out, coordinates are clamped. Those of x = 0 are what `_steps` are added to.
+        # Further out, coordinates are clamped. Those of x = 0 are what `Steps` are added to.
         tests += [(end + REACH // 2).below(REACH) for cells in self._reached(self.left & 0) for end in cells]
         enlarges = abs(self.matrix[0][0]) + self.climb < _ENLARGING
         gains = enlarges | (self.climb > _STEEP) | self.excerpt.always_gains
