@@ -56,7 +56,7 @@ def test_stores_past_the_caches(backend, rng, name):
 @pytest.mark.parametrize(("dtype", "to"), [("float32", "float16"), ("float32", "uint8"), ("int64", "int8")])
 @pytest.mark.backends("numpy", "cpu-checked")
 def test_a_cast_to_narrower_items_streams_whole_lines(backend, rng, dtype, to):
-    x = rng.uniform(0, 100, (3, 4200)).astype(dtype)[:, 1:]
+    x = rng.uniform(0, 100, (3, 4209)).astype(dtype)[:, 1:]
     with backends.no_caches(), backends.schedules_chosen() as chosen:
         assert_same(backend(wf.fuse(lambda x: x.astype(to)), x), x.astype(to))
     assert chosen[0].streamed_bytes
