@@ -193,7 +193,7 @@ class _Body:
             is_first = self.parameters.test(Guard(term(total.tap), 1))
             return t.Running(self.node(total.value, masked), is_first, total.format)
         unrolled = self.phase.unrolled if self.gpu else self.phase.unrolled[-1:]  # others are cheap copies
-        copies = [*unrolled, *[part.tap for part in values.walk(total) if type(part) is Sum]]
+        copies = [*unrolled, *[each.tap for each in values.sums_in(total)]]
         taps: t.Number | t.Form
         if total.limit is not None:
             taps = self.parameters.form(total.limit)

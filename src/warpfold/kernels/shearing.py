@@ -34,7 +34,7 @@ class Overlap(NamedTuple):
 def overlap_of(statement: Statement, read: Read) -> Overlap | None:
     (*outer, inner), target, value = statement
     terms, size = read.address.terms, read.format.size
-    sums = [part for part in values.walk(value) if type(part) is Sum and part.tap in terms]
+    sums = [each for each in values.sums_in(value) if each.tap in terms]
     if not sums or sums[-1].limit or target.address.terms.get(inner) != target.format.size:
         return None
     tap, row = sums[-1].tap, contiguous_group(target, inner, outer, math.inf)

@@ -53,7 +53,7 @@ class UprightSampler(RowSampler):
         ahead = where(self.matrix[1][1] < 0, minimum(later - row, -_ROWS_AHEAD), maximum(later - row, _ROWS_AHEAD))
         is_seen = (row + (self.taps - 1)).below(height + (self.taps - 1)) | (self.node.border != "constant")
         with code.when(is_seen), code.loop(row, row + self.taps) as needed:
-            place, source_row = code.offset(self.kept_rows, (needed & self.taps - 1) * 4), self._bordered(needed)
+            place, source_row = code.item(self.kept_rows, I32, needed & self.taps - 1), self._bordered(needed)
             with code.when(~code.load(place, I32).equals(source_row)):
                 code.store(place, source_row)
                 self._keep(source_row, needed, self.stride(1) * (self._bordered(needed + ahead) - source_row))

@@ -139,6 +139,11 @@ def walk(value: Value) -> Iterator[Value]:
             pending += *value.scattered, value.matrix, value.fill, value.anywhere, value.interior
 
 
+def sums_in(value: Value) -> list[Sum]:
+    """The outermost first."""
+    return [part for part in walk(value) if type(part) is Sum]
+
+
 def indices(value: Value) -> Iterator[Index]:
     """Every index that `value` uses directly or through the values inside it."""
     for part in walk(value):

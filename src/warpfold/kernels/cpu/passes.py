@@ -27,10 +27,10 @@ def in_passes(schedule: Schedule, walk: Walk) -> Schedule | None:
     """The schedule with loops, of which the last counts the passes, if it would read many streams at once."""
     (phase,) = schedule.phases
     _, target, value = phase.statement
-    if not (is_large(walk.tiling.statement) and (every := _sums_in(value))):
+    if not (is_large(walk.tiling.statement) and (every := values.sums_in(value))):
         return None
     outer, read = every[0], main_read(phase.statement)
-    sums = _sums_in(outer)
+    sums = values.sums_in(outer)
     if outer.limit or every.count(outer) > 1 or _streams(phase, read, sums) < MANY_STREAMS:
         return None
     most = RUNNING_BYTES // outer.format.size // math.prod([var.extent for var in (phase.lane, *phase.unrolled)])
@@ -48,13 +48,9 @@ def _others_last(value: Value, outer: Sum) -> Value:
     """`value`, with any other sum, such as a mean's count, taken only in the last pass."""
     if type(value) is Apply:
         return value._replace(operands=tuple([_others_last(operand, outer) for operand in value.operands]))
-    if not (sums := _sums_in(value)) or outer in sums:
+    if not (sums := values.sums_in(value)) or outer in sums:
         return value
     return where([Guard(term(outer.tap) - outer.tap.hi, 1)], value, Literal(0, value.format))
-
-
-def _sums_in(value: Value) -> list[Sum]:
-    return [part for part in values.walk(value) if type(part) is Sum]
 
 
 def _streams(phase: Phase, read: Read, sums: Sequence[Sum]) -> int:

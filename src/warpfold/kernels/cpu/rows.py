@@ -12,7 +12,7 @@ from warpfold.kernels.structure import MAX_STEP, UNROLL, floor_power, slope, wid
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
-WIDEST = 512  # bytes that are loaded for one store; more were no faster, and slow to compile
+WIDEST = 512  # bytes that are loaded for one store, which bounds a tile's code
 
 
 def rows(statement: Statement, read: Read, most: int) -> Schedule:
@@ -44,16 +44,21 @@ def rows(statement: Statement, read: Read, most: int) -> Schedule:
 def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
     """More lanes, if the rows waste few of them: only a store that fills a cache line can stream."""
     extent, whole = statement.vars[-1].extent, LINE // statement.target.format.size
+    if 2 * lanes > whole:
+        return lanes
+    is_seamed = has_seams(statement)  # each seam costs a load a lane
+
+    def wastes_little(wider: int) -> bool:
+        if is_seamed:
+            return extent >= 64 * wider
+        return extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
+
     # Twice as many fill a line, unless a cast narrows the items. More are slower where they gain no streaming.
-    are_cheap = stride > 0 and whole * max(stride, widest_item(statement)) <= WIDEST and not statement.sums
-    for wider in (whole, 2 * lanes) if 2 * lanes < whole and are_cheap and _would_stream(statement) else (2 * lanes,):
-        if has_seams(statement):  # each costs a load a lane
-            wastes_little = extent >= 64 * wider
-        else:
-            wastes_little = extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
-        if wastes_little and wider <= whole:
-            return wider
-    return lanes
+    if 2 * lanes < whole and wastes_little(whole):
+        are_cheap = stride > 0 and whole * max(stride, widest_item(statement)) <= WIDEST and not statement.sums
+        if are_cheap and _would_stream(statement):
+            return whole
+    return 2 * lanes if wastes_little(2 * lanes) else lanes
 
 
 def _would_stream(statement: Statement) -> bool:

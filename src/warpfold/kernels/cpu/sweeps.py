@@ -15,7 +15,6 @@ from warpfold.kernels.structure import main_read
 from warpfold.program import values
 from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
-from warpfold.program.values import Sum
 
 # Bytes that may wait in the caches between the sweep and their loads. Larger planes are streams enough by themselves.
 IN_PATCHES, IN_PLANES = 256 << 10, 16 << 10
@@ -24,7 +23,7 @@ FEW_TERMS, MOST_TERMS = 4, 50  # in each cell; with more, one store asks for mor
 
 def sweep_of(statement: Statement) -> Sweep | None:
     """One that stays ahead of every load, if the source is dense and roughly in the target's order."""
-    taps = [part.tap for part in values.walk(statement.value) if type(part) is Sum]
+    taps = [each.tap for each in values.sums_in(statement.value)]
     if not (taps and is_large(statement) and (terms := terms_of(statement)) <= MOST_TERMS):
         return None
     read, target, variables = main_read(statement), statement.target, (*statement.vars, *taps)
@@ -44,7 +43,7 @@ def sweep_of(statement: Statement) -> Sweep | None:
 
 def terms_of(statement: Statement) -> int:
     """The most that a cell adds up."""
-    return math.prod([part.tap.extent for part in values.walk(statement.value) if type(part) is Sum])
+    return math.prod([each.tap.extent for each in values.sums_in(statement.value)])
 
 
 def _most_waiting(statement: Statement) -> float:
