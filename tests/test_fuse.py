@@ -24,6 +24,7 @@ def check(backend, chain, *args):
     ("source", "target"),
     [
         *[("uint8", "float16"), ("int16", "bfloat16"), ("uint32", "float32"), ("uint64", "float64")],
+        *[("uint8", "bfloat16"), ("int8", "bfloat16"), ("bool", "bfloat16")],
         *[("int64", "int8"), ("int8", "uint32"), ("bool", "float32"), ("int16", "bool"), ("float32", "bool")],
         *[("float32", "float16"), ("float32", "bfloat16"), ("float64", "float16"), ("float64", "float32")],
         *[("float16", "float32"), ("bfloat16", "float32"), ("float32", "complex64"), ("complex128", "complex64")],

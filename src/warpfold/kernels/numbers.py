@@ -72,6 +72,8 @@ class Arithmetic:
         if name == "conjugate":  # only a sign bit changes, so a NaN keeps its payload
             return operands[0] ^ 1 << (4 * result.size + 7 if result.swapped else 8 * result.size - 1)
         numbers = [self.decode(operand, number) for operand, number in zip(operands, formats)]
+        if name == "cast" and formats[0].size == 1 and result.kind == "bfloat":  # it holds every byte exactly
+            return (_cast(numbers[0], formats[0], result)[0].view(I32) >> 16).to(I16)
         if name == "cast":
             return self.encode(_cast(numbers[0], formats[0], result), result)
         if name == "saturate":
