@@ -269,8 +269,9 @@ class _Body:
         margins = number(cells * (stride < 0)), number(cells * (stride > 0))
         assert self.inner
         excerpt = self.inner.excerpt and self.excerpted(sample, self.inner.excerpt)
-        is_upright = self.inner.is_upright
-        return t.Row(self.pixels, margins, excerpt, is_upright, self.bordered(sample) if is_upright else ())
+        maps_rows = self.inner.is_upright and sample.border != "constant"
+        bordered = self.bordered(sample, sample.axes[1]) if maps_rows else None
+        return t.Row(self.pixels, margins, excerpt, self.inner.is_upright, bordered)
 
     def excerpted(self, sample: Sample, excerpt: Excerpt) -> t.Excerpt:
         parameters, static = self.parameters, self.parameters.static
@@ -288,12 +289,12 @@ class _Body:
         row_bytes = 16 if pitch <= 2 else 32
         reach = (t.PATCH_SIDE - 1) * stride + row_bytes + 2 * (stride + pitch) * (sample.interpolation == "cubic")
         room = max(self.accesses.buffers[source.buffer].span - reach + 1, 0)
-        number, cells = self.parameters.number, self.bordered(sample)
+        cells = tuple([self.bordered(sample, axis) for axis in sample.axes if sample.border != "constant"])
+        number = self.parameters.number
         return t.Patch(self.parameters.variable(rows), pitch, row_bytes, number(stride), number(room), cells)
 
-    def bordered(self, sample: Sample) -> tuple[t.Form, ...]:
-        axes = sample.axes if sample.border != "constant" else ()
-        return tuple([self.parameters.form(border(term(axis.far) - REACH, axis.size, sample.border)) for axis in axes])
+    def bordered(self, sample: Sample, axis: SampleAxis) -> t.Form:
+        return self.parameters.form(border(term(axis.far) - REACH, axis.size, sample.border))
 
 
 def _operation(value: Apply, operands: Sequence[t.Node]) -> t.Operation:

@@ -154,7 +154,7 @@ class Row(NamedTuple):
     margins: tuple[Param, Param]  # the cells before and after the taps, along x, that wide loads may reach
     excerpt: Excerpt | None
     is_upright: bool
-    bordered: tuple[Form, ...]  # as in `Patch`, if it is upright
+    bordered: Form | None  # as in `Patch` along y, if it is upright
 
 
 class Interpolation(NamedTuple):

@@ -66,7 +66,7 @@ class UprightSampler(RowSampler):
         if not self.row.bordered:
             return row
         far = Point({self.node.axes[1].far: row.to(I64) + REACH})
-        return self.indexer.index(self.row.bordered[1], far).to(I32)
+        return self.indexer.index(self.row.bordered, far).to(I32)
 
     def _keep(self, row: Value, kept_as: Value, ahead: Value) -> None:
         """Blend a row of the source along x: its interior, then the rim on either side."""

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import LINE, rows_compete
+from warpfold.kernels.cpu.lines import LINE, odd_lines, rows_compete
 from warpfold.kernels.schedule import SHARED, Excerpt, Phase
 from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, ceil_power, floor_power
 from warpfold.program import values
@@ -53,8 +53,8 @@ def excerpt_of(
     has_pairs = has_room and not is_woven and y.tap.extent == 2 and 4 * size <= WORD
     below = Var(1 + has_pairs)  # each cell is followed by the one below it, so that one word holds all four taps
     pixel = size * (count if is_woven else below.extent)
-    pitch = _odd_lines((side + 2 * lane.extent) * pixel)  # a vector may overhang on either side
-    plane = _odd_lines(side * pitch + LINE)
+    pitch = odd_lines((side + 2 * lane.extent) * pixel)  # a vector may overhang on either side
+    plane = odd_lines(side * pitch + LINE)
     at = Index(lane.extent * pixel, {x.cell: pixel, y.cell: pitch})
     at += term(channel, size if is_woven else plane) if channel else ZERO
 
@@ -111,7 +111,3 @@ def _as_they_lie(copy: Statement, lane: Var, channel: Var) -> Statement:
             return copy
     change = Index(0, {lane: size - pixel, channel: lane.hi * size})
     return copy.rebuild(lambda index: index + change if channel in index.terms else index, ())
-
-
-def _odd_lines(least: int) -> int:
-    return (-(-least // LINE) | 1) * LINE

@@ -39,6 +39,11 @@ def _is_near(stride: int, period: int, distance: int) -> bool:
     return 2 * abs(stride) > period and min(stride % period, -stride % period) <= distance
 
 
+def odd_lines(least: int) -> int:
+    """A pitch of at least so many bytes, at which rows do not compete."""
+    return (-(-least // LINE) | 1) * LINE
+
+
 def has_whole_lines(access: Read, along: Var, line: int = LINE) -> bool:
     """Whether all rows start at the same place in a cache line, or in a piece of one."""
     return all(stride % line == 0 for atom, stride in access.address.terms.items() if atom is not along)

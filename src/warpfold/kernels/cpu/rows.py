@@ -6,7 +6,7 @@ from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import in_copies, over_rows
 from warpfold.kernels.cpu.lines import LINE, is_large
 from warpfold.kernels.cpu.patterns import knots
-from warpfold.kernels.cpu.streaming import has_long_rows, is_streamed, repays_a_stage
+from warpfold.kernels.cpu.streaming import dwarfs_caches, has_long_rows, is_streamed
 from warpfold.kernels.schedule import Schedule, Tiling
 from warpfold.kernels.structure import MAX_STEP, UNROLL, floor_power, slope, widest_item
 from warpfold.program.statement import Statement
@@ -64,7 +64,7 @@ def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
 def _would_stream(statement: Statement) -> bool:
     """Directly, and not through a stage."""
     is_long = has_long_rows(statement) and not has_seams(statement)
-    return is_streamed(statement, transposes=False) and (is_long or not repays_a_stage(statement))
+    return is_streamed(statement, transposes=False) and (is_long or not dwarfs_caches(statement))
 
 
 def has_seams(statement: Statement) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from warpfold.jit import targets
 from warpfold.kernels.cpu.blocking import align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
-from warpfold.kernels.cpu.lines import LINE, WAYS, is_reread, rows_compete
+from warpfold.kernels.cpu.lines import LINE, WAYS, is_reread, odd_lines, rows_compete
 from warpfold.kernels.cpu.streaming import STAGE_BYTES, is_streamed, outgrows_caches
 from warpfold.kernels.schedule import Inner, Phase, Schedule
 from warpfold.kernels.structure import ceil_power, floor_power, main_read
@@ -69,8 +69,7 @@ def _in_tasks(groups: Grouped, phase: Phase) -> Schedule:
         align(tiling, target, transposes=True)
         longest = WHOLE_ROW if across.extent * size <= WHOLE_ROW else TARGET_BYTES
         outer = tiling.loops.pop(across).in_blocks(-(-longest // (row.extent * size)))
-        # An odd number of lines. It must leave a gap, since rows without one are flushed as a single run.
-        pitch = ((outer.block * row.extent * size // LINE + 1) | 1) * LINE
+        pitch = odd_lines(outer.block * row.extent * size + 1)  # rows with no gap would be flushed as a single run
     rows = min(max(SOURCE_BYTES // wider, STAGE_BYTES // pitch), ROWS_STAGE_BYTES // pitch)
     inner = tiling.loops.pop(along).in_blocks(rows // phase.lane.extent)
     stage = target._replace(address=Index(0, {inner.var: pitch, phase.lane: pitch, outer.var: size, row: size}))
