@@ -137,6 +137,6 @@ class ExcerptSampler(RowSampler):
 
         return addresses
 
-    def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
+    def _prefetch(self, points: Sequence[Point], added: Value, arrays: Sequence[Value]) -> None:
         for address in self.ahead(points[0]):
             self.memory.prefetch(self.direct.source, address)

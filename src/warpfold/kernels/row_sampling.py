@@ -134,8 +134,8 @@ class RowSampler(Sampler):
 
     def _interior(self, added: Value, arrays: Sequence[Value], points: Sequence[Point]) -> list[Value]:
         """The located addresses include what some point `added` to them."""
+        self._prefetch(points, added, arrays)
         node, (starts, fractions) = self.node, self._located(arrays, self._origin(points[0])[0])
-        self._prefetch(points, added, starts)
         weights = self.weights(list(map(self.memory.spread, fractions)))
         corners = [Point({**point.values, **{axis.cell: 0 for axis in node.axes}}) for point in points]
         return self.interpolate(self._gatherer(added, starts), node.interior, corners, weights, node.unrolled[0])
@@ -151,17 +151,18 @@ class RowSampler(Sampler):
     def _gatherer(self, added: Value, starts: Sequence[Value]) -> Memory:
         return _Pixels(self, (added, starts))
 
-    def _prefetch(self, points: Sequence[Point], added: Value, starts: Sequence[Value]) -> None:
-        rank = len(self.matrix)
+    def _prefetch(self, points: Sequence[Point], added: Value, arrays: Sequence[Value]) -> None:
+        rank, x = len(self.matrix), self._origin(points[0])[0]
         rows = [self.distance_to_row(_PREFETCH_ROWS[rank]) - added]  # to each of the taps' rows
         for axis in range(1, rank):
             rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
-        self._prefetch_rows(points, rows, starts)
         # If the warp is steep or skips rows, nearly every tap has a line of its own.
         is_sparse = (self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)
         with self.code.when(is_sparse & (self.memory.length(self.source.buffer) > _CACHED)):
+            starts, _ = self._located(arrays, self.code.opaque(x))  # or all would be held in registers meanwhile
             for plane, row, start in itertools.product(self._planes(points), rows, starts):
                 self.memory.prefetch(self.source, plane + row + start)
+        self._prefetch_rows(points, rows, self._located(arrays, x)[0])
 
     def _prefetch_rows(self, points: Sequence[Point], rows: Sequence[Value], starts: Sequence[Value]) -> None:
         """A few of the cells that lie `rows` bytes past the `starts`. The rows take turns."""
