@@ -18,11 +18,12 @@ from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic, float_type
 from warpfold.kernels.regions import Span, cells_left, regions_of
 from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
-from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.structure import ceil_power, floor_power
 from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row, uncast
 from warpfold.program.values import REACH
 
 _PREFETCH_BYTES = 16  # apart, along x
+_MOST_SHARING = 4  # rows for which a steep warp prefetches once
 _CACHED = 4 << 20  # bytes of a source that is likely to be, and is then a fifth faster with few prefetches
 # By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
 _PREFETCH_ROWS, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
@@ -152,25 +153,34 @@ class RowSampler(Sampler):
         return _Pixels(self, (added, starts))
 
     def _prefetch(self, points: Sequence[Point], added: Value, arrays: Sequence[Value]) -> None:
-        rank, x = len(self.matrix), self._origin(points[0])[0]
-        rows = [self.distance_to_row(_PREFETCH_ROWS[rank]) - added]  # to each of the taps' rows
-        for axis in range(1, rank):
-            rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
-        # If the warp is steep or skips rows, nearly every tap has a line of its own.
-        is_sparse = (self.climb > _STEEP[rank]) | (abs(self.matrix[1][1]) > 1.3)
+        rank, (x, y, *_) = len(self.matrix), self._origin(points[0])
+        # If the warp is steep or skips rows, nearly every tap has a line of its own. A steep one's next rows share it.
+        sharing = floor_power(min(_PREFETCH_BYTES // self._pixel_bytes(points), _MOST_SHARING))
+        is_sparse = (self.climb > _STEEP[rank]) & (y & sharing - 1).equals(0)
+        is_sparse |= abs(self.matrix[1][1]) > 1.3
         with self.code.when(is_sparse & (self.memory.length(self.source.buffer) > _CACHED)):
             starts, _ = self._located(arrays, self.code.opaque(x))  # or all would be held in registers meanwhile
+            rows = self._rows_ahead(_PREFETCH_ROWS[rank] + sharing - 1, added)
             for plane, row, start in itertools.product(self._planes(points), rows, starts):
                 self.memory.prefetch(self.source, plane + row + start)
-        self._prefetch_rows(points, rows, self._located(arrays, x)[0])
+        self._prefetch_rows(points, self._rows_ahead(_PREFETCH_ROWS[rank], added), self._located(arrays, x)[0])
+
+    def _rows_ahead(self, count: int, added: Value) -> list[Value]:
+        """From a located address to each row of the taps that lie so many rows further down."""
+        rows = [self.distance_to_row(count) - added]
+        for axis in range(1, len(self.matrix)):
+            rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
+        return rows
 
     def _prefetch_rows(self, points: Sequence[Point], rows: Sequence[Value], starts: Sequence[Value]) -> None:
         """A few of the cells that lie `rows` bytes past the `starts`. The rows take turns."""
-        planes = self._planes(points)
-        pitch = len(points) * self.memory.channels * self.source.size // len(planes)
-        spaced = starts[:: -(-_PREFETCH_BYTES // pitch)]
-        for plane, turn in itertools.product(planes, range(max(len(spaced), len(rows)))):
+        spaced = starts[:: -(-_PREFETCH_BYTES // self._pixel_bytes(points))]
+        for plane, turn in itertools.product(self._planes(points), range(max(len(spaced), len(rows)))):
             self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
+
+    def _pixel_bytes(self, points: Sequence[Point]) -> int:
+        """In each plane."""
+        return len(points) * self.memory.channels * self.source.size // len(self._planes(points))
 
     def _planes(self, points: Sequence[Point]) -> list[Value]:
         """The addresses of the points, each once, less what tells interleaved channels apart."""
