@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import LINE, odd_lines, rows_compete
+from warpfold.kernels.cpu.lines import LINE, PAGE, odd_lines, rows_compete
 from warpfold.kernels.schedule import SHARED, Excerpt, Phase
 from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, ceil_power, floor_power
 from warpfold.program import values
@@ -33,9 +33,9 @@ def repays_excerpts(statement: Statement, sample: Sample, found: SampleVars) -> 
     if pixels < FEWEST_PIXELS or not all(var and var.extent >= SHORTEST_SIDE for var in spatial):
         return False
     step, pitch = [sample.source.address.terms.get(axis.cell, 1) for axis in sample.axes]
-    gains = (
-        _enlarges(sample, found) or sample.border != "constant" or rows_compete(pitch) or _joins_taps(sample, channel)
-    )
+    is_picked = sample.interpolation == "nearest" and abs(step) > 4  # such pixels take as long to copy as to pick
+    competes = pitch % (2 * PAGE) == 0 if is_picked else rows_compete(pitch)
+    gains = _enlarges(sample, found) or sample.border != "constant" or competes or _joins_taps(sample, channel)
     depth = sample.format.size * min(channel.extent if channel else 1, MAX_STEP if is_interleaved else UNROLL)
     return gains and depth <= DEEPEST and abs(step) <= MAX_STEP * sample.source.format.size
 
