@@ -95,7 +95,7 @@ def staging_rows():
 
 def excerpting():
     """On any CPU, plans warps of any size with excerpts if it can."""
-    settings = [(excerpts, "FEWEST_PIXELS", 0), (excerpts, "rows_compete", lambda stride: True)]
+    settings = [(excerpts, "FEWEST_PIXELS", 0), (excerpts, "competing_period", lambda stride: 1 << 20)]
     return planning_with(*settings, (sample_schedules, "patch_pitch", lambda sample: 0))
 
 

@@ -4,12 +4,14 @@ import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import generate
+from tests import backends, generate
 from tests.backends import excerpting
 from tests.compare import assert_warped
 from tests.generate import integer
 from tests.same_bits import check_against_gpu, image, random_warp
 from tests.test_derivatives import ODD_MATRICES
+from warpfold.jit import targets
+from warpfold.kernels.cpu import schedules
 
 pytestmark = pytest.mark.backends("cpu-checked")
 
@@ -82,3 +84,16 @@ def test_steps_before_and_after(backend, rng, fill):
 def test_a_large_image_turned_on_its_side(backend, rng, shape, dtype):
     x, matrix = generate.numbers(rng, shape, dtype), wf.affine_matrix(shape[1:], angle=87)
     assert_warped(backend(wf.warp_affine, x, matrix), x, matrix, None)
+
+
+def test_rows_that_compete_more_are_excerpted_at_smaller_turns():
+    without_patches = targets.host()._replace(permutes_bytes=False)
+
+    def steep(*shape):
+        with backends.recording("cpu") as programs:
+            wf.warp_affine(np.empty(shape, np.float32), np.eye(2, 3))
+        excerpt = schedules.schedule(programs[0].statements[0], without_patches).inner.excerpt
+        return excerpt and excerpt.steep
+
+    assert steep(1, 1080, 1920) > steep(1, 1080, 512) > steep(1, 1080, 1024) > steep(3, 1080, 1024)
+    assert steep(1, 1080, 1900) is None

@@ -278,7 +278,7 @@ class _Body:
         taps = _casts(excerpt.taps, self.interior(sample._replace(interior=excerpt.taps))[0])
         inside, outside = [_Body(phase, self.accesses, self.target).template() for phase in excerpt[:2]]
         parameters.static, start = static, parameters.variable(excerpt.start)
-        return t.Excerpt(inside, outside, start, taps, excerpt.strip, excerpt.side, excerpt.always_gains)
+        return t.Excerpt(inside, outside, start, taps, excerpt.strip, excerpt.side, parameters.number(excerpt.steep))
 
     def patch(self, sample: Sample) -> t.Patch | None:
         source, pitch = sample.source, patch_pitch(sample)

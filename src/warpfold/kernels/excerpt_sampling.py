@@ -7,7 +7,7 @@ from functools import partial, reduce
 from operator import and_
 from typing import NamedTuple
 
-from warpfold.jit.value import I64, Value, maximum, minimum, pack, where
+from warpfold.jit.value import F64, I64, Value, maximum, minimum, pack, where
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory
 from warpfold.kernels.numbers import Arithmetic
@@ -17,7 +17,6 @@ from warpfold.kernels.stepping import Steps
 from warpfold.kernels.template import Body, Interpolation, Row
 from warpfold.program.values import REACH
 
-_STEEP = 0.4  # rows of the source for each step, from which copying them costs less than their competition
 _ENLARGING = 0.5  # cells of the source for each step, under which there is little to copy
 
 
@@ -51,7 +50,7 @@ class ExcerptSampler(RowSampler):
         # Further out, coordinates are clamped. Those of x = 0 are what `Steps` are added to.
         tests += [(end + REACH // 2).below(REACH) for cells in self._reached(self.left & 0) for end in cells]
         enlarges = abs(self.matrix[0][0]) + self.climb < _ENLARGING
-        gains = enlarges | (self.climb > _STEEP) | self.excerpt.always_gains
+        gains = enlarges | (self.climb * 100 >= self.indexer.number(self.excerpt.steep).to(F64))
         if self.node.border != "constant":
             gains |= ~reduce(and_, [self.lies_inside(corner, self.taps) for corner in zip(*self.reached)])
         return reduce(and_, tests, self.is_valid & gains & ~self.is_mostly_fill())

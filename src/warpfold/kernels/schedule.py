@@ -54,7 +54,7 @@ class Excerpt(NamedTuple):
     strip: tuple[int, int]  # the most columns and rows
     side: int  # the most cells that it holds along each axis
     size: int
-    always_gains: bool  # if not, it is for borders, and matrices that are steep or enlarge
+    steep: int  # the climb, in hundredths, from which it gains; below that it is for borders and enlargements
 
 
 class Inner(NamedTuple):

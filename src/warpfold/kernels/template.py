@@ -144,7 +144,7 @@ class Excerpt(NamedTuple):
     taps: Node
     strip: tuple[int, int]
     side: int
-    always_gains: bool
+    steep: Param
 
 
 class Row(NamedTuple):

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import LINE, PAGE, odd_lines, rows_compete
+from warpfold.kernels.cpu.lines import LINE, competing_period, odd_lines
 from warpfold.kernels.schedule import SHARED, Excerpt, Phase
 from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, ceil_power, floor_power
 from warpfold.program import values
@@ -21,6 +21,7 @@ FEWEST_PIXELS = 1 << 18  # that repay a longer compile, and make enough tasks of
 SHORTEST_SIDE = 16  # a thinner strip would use little of its excerpt
 STRIP_ROWS = 64
 DEEPEST = 32  # bytes of a tile's channels, beyond which an excerpt outgrows the level 2 cache
+NEVER = 1 << 30  # steeper than any matrix whose strips fit
 WORD = 16  # bytes that one load gathers
 
 
@@ -32,12 +33,9 @@ def repays_excerpts(statement: Statement, sample: Sample, found: SampleVars) -> 
     pixels = math.prod([-(-var.extent // UNROLL) if var is channel else var.extent for var in statement.vars])
     if pixels < FEWEST_PIXELS or not all(var and var.extent >= SHORTEST_SIDE for var in spatial):
         return False
-    step, pitch = [sample.source.address.terms.get(axis.cell, 1) for axis in sample.axes]
-    is_picked = sample.interpolation == "nearest" and abs(step) > 4  # such pixels take as long to copy as to pick
-    competes = pitch % (2 * PAGE) == 0 if is_picked else rows_compete(pitch)
-    gains = _enlarges(sample, found) or sample.border != "constant" or competes or _joins_taps(sample, channel)
+    gains = _enlarges(sample, found) or sample.border != "constant" or _steep(sample, found) < NEVER
     depth = sample.format.size * min(channel.extent if channel else 1, MAX_STEP if is_interleaved else UNROLL)
-    return gains and depth <= DEEPEST and abs(step) <= MAX_STEP * sample.source.format.size
+    return gains and depth <= DEEPEST and _column_bytes(sample) <= MAX_STEP * sample.source.format.size
 
 
 def excerpt_of(
@@ -73,8 +71,29 @@ def excerpt_of(
         strip=strip,
         side=side,
         size=plane * (1 if is_woven else count),
-        always_gains=_joins_taps(sample, channel),
+        steep=_steep(sample, found),
     )
+
+
+def _steep(sample: Sample, found: SampleVars) -> int:
+    """The source's rows for each 100 steps, from which copying them costs less than their competition.
+
+    It falls as the rows have fewer sets of the cache between them, and as a copied line serves more pixels.
+    """
+    channel, pitch = found.channel, sample.source.address.terms.get(sample.axes[1].cell, 1)
+    if _joins_taps(sample, channel):
+        return 0
+    planes = min(channel.extent, UNROLL) if channel and _has_planes(sample, channel) else 1
+    crowding = competing_period(pitch) * planes // _column_bytes(sample)
+    return max(100 - crowding // 21, 30) if crowding >= 128 else NEVER
+
+
+def _has_planes(sample: Sample, channel: Var) -> bool:
+    return abs(sample.source.address.terms.get(channel, 0)) > LINE
+
+
+def _column_bytes(sample: Sample) -> int:
+    return abs(sample.source.address.terms.get(sample.axes[0].cell, 1))
 
 
 def _enlarges(sample: Sample, found: SampleVars) -> bool:
@@ -85,8 +104,8 @@ def _enlarges(sample: Sample, found: SampleVars) -> bool:
 
 def _joins_taps(sample: Sample, channel: Var | None) -> bool:
     """Whether the source is planes of bytes, whose taps an excerpt gathers in half the loads or fewer."""
-    source, taps = sample.source, sample.axes[0].tap.extent
-    is_joined = taps > 1 and abs(source.address.terms.get(channel, 0)) > LINE if channel else taps == 2
+    taps = sample.axes[0].tap.extent
+    is_joined = taps > 1 and _has_planes(sample, channel) if channel else taps == 2
     return is_joined and _uncast(sample)[0].format.size == 1
 
 

@@ -1,5 +1,7 @@
 """How a statement's memory lies in a CPU's caches."""
 
+import math
+
 from warpfold.kernels.structure import main_read
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
@@ -32,6 +34,11 @@ def is_reread(statement: Statement) -> bool:
 def rows_compete(stride: int) -> bool:
     """Whether the rows of one tile evict each other, so that each line must be used up when it is loaded."""
     return stride % 512 == 0 or _is_near(stride, COMPETING, 4) or _is_near(stride, COMPETING_PAGES, 2 * LINE)
+
+
+def competing_period(stride: int) -> int:
+    """The power of two, up to a page, that such rows are about a multiple of apart; 0 if they do not compete."""
+    return math.gcd(round(stride / 512) * 512, PAGE) if rows_compete(stride) else 0
 
 
 def _is_near(stride: int, period: int, distance: int) -> bool:
