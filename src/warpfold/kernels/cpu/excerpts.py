@@ -99,7 +99,8 @@ def _column_bytes(sample: Sample) -> int:
 def _enlarges(sample: Sample, found: SampleVars) -> bool:
     """Whether the result is so much larger than the source that its matrices probably leave little to copy."""
     is_larger = all(var and var.extent >= 3 * axis.size for var, axis in zip(found.spatial, sample.axes))
-    return is_larger and sample.format.size <= 4  # float64 has no tables of coordinates to gain by
+    # float64 has no tables of coordinates to gain by, and a single tap no loads to save.
+    return is_larger and sample.format.size <= 4 and sample.interpolation != "nearest"
 
 
 def _joins_taps(sample: Sample, channel: Var | None) -> bool:
