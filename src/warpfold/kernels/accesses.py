@@ -39,10 +39,11 @@ class Accesses:
         }
         self._moved_to = max([loop.aligned for loop in loops if self.gpu], default=0)  # the usual store's alignment
 
-    def by_lane(self, read: Read) -> t.Access:
+    def by_lane(self, read: Read, step: int = 0) -> t.Access:
+        """For `step`, see `Parameters.form`."""
         size = read.format.size
         align = size if read.buffer == SHARED and self.gpu else min(self._alignment(read.buffer, read.address), size)
-        return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, read), align)
+        return t.Access(self._positions[read.buffer], size, self.parameters.form(read.address, read, step), align)
 
     def load(self, read: Read, lane: Var, masked: Masked) -> t.Access:
         return self._with_run(read, self._window(read, lane, masked))
@@ -121,7 +122,8 @@ class Accesses:
     def pixel(self, read: Read, lane: Var, pixels: int) -> t.Access:
         """A load for each of the `pixels` whose channels are the lanes."""
         first = read._replace(address=read.address.substitute({lane: ZERO}))
-        return self.by_lane(first)._replace(word=lane.extent // pixels * read.format.size)
+        word = lane.extent // pixels * read.format.size
+        return self.by_lane(first, word)._replace(word=word)
 
     def pixel_words(self, read: Read, lane: Var, pixels: int, x: Var) -> tuple[t.Access, int]:
         """The same in words that fill a register, with all taps along `x` if they fit; and the bytes read past them."""

@@ -18,15 +18,11 @@ from warpfold.kernels.memory import Guards, Memory
 from warpfold.kernels.numbers import Arithmetic, float_type
 from warpfold.kernels.regions import Span, cells_left, regions_of
 from warpfold.kernels.sampling import Evaluate, Fetch, Sampler
-from warpfold.kernels.structure import ceil_power, floor_power
+from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.tap_prefetching import ROWS_AHEAD, TapPrefetcher
 from warpfold.kernels.template import MAX_ROW, Access, Interpolation, Row, uncast
 from warpfold.program.values import REACH
 
-_PREFETCH_BYTES = 16  # apart, along x
-_MOST_SHARING = 4  # rows for which a steep warp prefetches once
-_CACHED = 4 << 20  # bytes of a source that is likely to be, and is then a fifth faster with few prefetches
-# By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
-_PREFETCH_ROWS, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
 Taps = tuple[Sequence[Value], Sequence[Value]]  # on each axis: the cells of first taps, and the fractions
 
 
@@ -75,7 +71,7 @@ class RowSampler(Sampler):
         weights = self.weights(list(map(self.memory.spread, fractions)))
         loaded = self.taps * len(points) * self.memory.channels * self.source.size
         if self.node.border not in ("constant", "edge") and loaded > 4:
-            self._prefetch_repeats(points, [xs, others[0] + _PREFETCH_ROWS[len(self.matrix)], *others[1:]])
+            self._prefetch_repeats(points, [xs, others[0] + ROWS_AHEAD[len(self.matrix)], *others[1:]])
         return self.anywhere(self.memory, points, firsts, weights, self.node.unrolled[1])
 
     def _columns(self, x: Value) -> Value:
@@ -153,38 +149,8 @@ class RowSampler(Sampler):
         return _Pixels(self, (added, starts))
 
     def _prefetch(self, points: Sequence[Point], added: Value, arrays: Sequence[Value]) -> None:
-        rank, (x, y, *_) = len(self.matrix), self._origin(points[0])
-        # If the warp is steep or skips rows, nearly every tap has a line of its own. A steep one's next rows share it.
-        sharing = floor_power(min(_PREFETCH_BYTES // self._pixel_bytes(points), _MOST_SHARING))
-        is_sparse = (self.climb > _STEEP[rank]) & (y & sharing - 1).equals(0)
-        is_sparse |= abs(self.matrix[1][1]) > 1.3
-        with self.code.when(is_sparse & (self.memory.length(self.source.buffer) > _CACHED)):
-            starts, _ = self._located(arrays, self.code.opaque(x))  # or all would be held in registers meanwhile
-            rows = self._rows_ahead(_PREFETCH_ROWS[rank] + sharing - 1, added)
-            for plane, row, start in itertools.product(self._planes(points), rows, starts):
-                self.memory.prefetch(self.source, plane + row + start)
-        self._prefetch_rows(points, self._rows_ahead(_PREFETCH_ROWS[rank], added), self._located(arrays, x)[0])
-
-    def _rows_ahead(self, count: int, added: Value) -> list[Value]:
-        """From a located address to each row of the taps that lie so many rows further down."""
-        rows = [self.distance_to_row(count) - added]
-        for axis in range(1, len(self.matrix)):
-            rows = [row + self.stride(axis) * tap for row in rows for tap in range(self.taps)]
-        return rows
-
-    def _prefetch_rows(self, points: Sequence[Point], rows: Sequence[Value], starts: Sequence[Value]) -> None:
-        """A few of the cells that lie `rows` bytes past the `starts`. The rows take turns."""
-        spaced = starts[:: -(-_PREFETCH_BYTES // self._pixel_bytes(points))]
-        for plane, turn in itertools.product(self._planes(points), range(max(len(spaced), len(rows)))):
-            self.memory.prefetch(self.source, plane + rows[turn % len(rows)] + spaced[turn % len(spaced)])
-
-    def _pixel_bytes(self, points: Sequence[Point]) -> int:
-        """In each plane."""
-        return len(points) * self.memory.channels * self.source.size // len(self._planes(points))
-
-    def _planes(self, points: Sequence[Point]) -> list[Value]:
-        """The addresses of the points, each once, less what tells interleaved channels apart."""
-        return [*dict.fromkeys([self.indexer.parts(self.source.address, point.or_zero()).scalar for point in points])]
+        x, y, *_ = self._origin(points[0])
+        TapPrefetcher(self, points, self.memory.channels, added).later_rows(x, y, lambda x: self._located(arrays, x)[0])
 
     def _origin(self, tile: Point) -> list[Value]:
         return [self.indexer.index(axis.position, tile.or_zero()) for axis in self.node.axes]

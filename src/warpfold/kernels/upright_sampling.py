@@ -17,6 +17,7 @@ from warpfold.kernels.regions import regions_of
 from warpfold.kernels.row_sampling import RowSampler, Run, Taps
 from warpfold.kernels.sampling import Evaluate
 from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.tap_prefetching import TapPrefetcher
 from warpfold.kernels.template import MAX_ROW, Interpolation, Node
 from warpfold.program.values import REACH
 
@@ -97,7 +98,7 @@ class UprightSampler(RowSampler):
     def _inside(self, row: Value, x: Value, ahead: Value) -> Parts:
         (across, down), (starts, fractions) = self.node.axes, self._located(self.arrays[:2], x)
         points = [Point({**point.values, across.cell: 0, down.cell: row.to(I64), down.tap: 0}) for point in self.points]
-        self._prefetch_rows(points, [ahead - self.added], starts)
+        TapPrefetcher(self, points, self.memory.channels, self.added).spaced([ahead], starts)
         memory = self._gatherer(self.added, starts)
         return self._along_x(memory, self.node.interior, points, fractions, self.node.unrolled[0])
 
