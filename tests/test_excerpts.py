@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import warpfold as wf
-from tests import backends, generate
-from tests.backends import excerpting
+from tests import generate
+from tests.backends import excerpting, recording
 from tests.compare import assert_warped
 from tests.generate import integer
 from tests.same_bits import check_against_gpu, image, random_warp
@@ -90,7 +90,7 @@ def test_rows_that_compete_more_are_excerpted_at_smaller_turns():
     without_patches = targets.host()._replace(permutes_bytes=False)
 
     def steep(*shape):
-        with backends.recording("cpu") as programs:
+        with recording("cpu") as programs:
             wf.warp_affine(np.empty(shape, np.float32), np.eye(2, 3))
         excerpt = schedules.schedule(programs[0].statements[0], without_patches).inner.excerpt
         return excerpt and excerpt.steep

@@ -85,7 +85,7 @@ def _steep(sample: Sample, found: SampleVars) -> int:
         return 0
     planes = min(channel.extent, UNROLL) if channel and _has_planes(sample, channel) else 1
     crowding = competing_period(pitch) * planes // _column_bytes(sample)
-    return max(100 - crowding // 21, 30) if crowding >= 128 else NEVER
+    return max(100 - crowding // 21, 30) if crowding >= 128 else NEVER  # fitted on Zen 3
 
 
 def _has_planes(sample: Sample, channel: Var) -> bool:

@@ -66,7 +66,7 @@ def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int, i
     (x, y, *deeper), channel, _ = found
     lanes, has_excerpts = _lanes(sample, width), not is_upright and repays_excerpts(statement, sample, found)
     if sample.interpolation == "nearest" and sample.format.size <= 2 and not channel:
-        lanes = max(lanes, 16)  # or the loop would cost as much as so few loads
+        lanes = max(lanes, 16)  # fewer loads would not repay the loop
     if channel and not (has_excerpts or is_upright) and _planes_compete(statement, sample, channel):
         found, channel = found._replace(channel=None), None
     tiling, (lane, *unrolled) = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
