@@ -1,13 +1,17 @@
 """Living in someone else's process: interrupts, exit, workers, other users of LLVM, and a crowded address space."""
 
 import concurrent.futures
+import contextlib
+import gc
 import importlib.util
+import itertools
 import mmap
 import signal
 import sys
 import threading
 import types
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -15,6 +19,8 @@ import warpfold as wf
 from tests.compare import assert_same
 from tests.processes import HANG, in_new_process, prepared, run_all
 from tests.samples import ONE_OF_EACH
+from warpfold.jit import cache
+from warpfold.jit.function import Function
 from warpfold.runtime import cuda
 
 
@@ -53,7 +59,29 @@ def interrupt_compiles():
         print(pool.submit(run_all, checks).result(HANG) is None)
 
 
-@pytest.mark.parametrize("scenario", [interrupt_long_calls, interrupt_compiles])
+def interrupt_each_call_of_llvm():
+    def build(key):
+        return cache.host_function(key, lambda module, name: Function(module, name, []).finish())
+
+    def count_down():
+        nonlocal calls_left
+        if (calls_left := calls_left - 1) == 0:
+            signal.raise_signal(signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts without it.
+    llvm.ffi.register_lock_callback(count_down, lambda: None)
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        for key in itertools.count(1):
+            calls_left = key
+            with contextlib.suppress(KeyboardInterrupt):
+                build(key)
+                break
+            assert pool.submit(build, -key).result(HANG)
+    print(key > 20, calls_left > 0)  # It ran out of calls, and lost no interrupt.
+    print(signal.getsignal(signal.SIGINT) is signal.default_int_handler, gc.isenabled())
+
+
+@pytest.mark.parametrize("scenario", [interrupt_long_calls, interrupt_compiles, interrupt_each_call_of_llvm])
 def test_ctrl_c(scenario, tmp_path):
     assert set(in_new_process(scenario, WARPFOLD_CACHE_DIR=str(tmp_path), WARPFOLD_NUM_THREADS="3")) == {"True"}
 

@@ -11,6 +11,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from warpfold.jit import disk, targets
+from warpfold.jit.exclusive import lock, uses_llvm
 from warpfold.jit.targets import Target
 
 Generator = Callable[[Any, str], None]  # adds the function of the given name to a module
@@ -43,7 +44,7 @@ def cache_info() -> CacheInfo:
 
 def machine_code(key: Hashable, target: Target, generate: Generator, *, counted: bool = True) -> tuple[str, bytes]:
     """The function's name and code. The `repr` of `key` must determine what `generate` does."""
-    with targets.lock:
+    with lock:
         entry = disk.entry_name(repr((key, target)))
         name, code, source = f"warpfold_{entry}", disk.read(entry), "loaded"
         if code is None:
@@ -64,8 +65,8 @@ def _compiled(generate: Generator, name: str, target: Target) -> bytes:
 def _collector_paused() -> Iterator[None]:
     """A module's many objects would set off a full collection, which takes 0.2 s once PyTorch is imported."""
     was_enabled = gc.isenabled()
-    gc.disable()
     try:
+        gc.disable()
         yield
     finally:
         if was_enabled:
@@ -74,16 +75,20 @@ def _collector_paused() -> Iterator[None]:
 
 def host_function(key: Hashable, generate: Generator, *, counted: bool = True, optimizes: bool = True) -> int:
     """The address of a function for this CPU. It stays valid for the life of the process."""
-    if (address := _addresses.get(key)) is None:
-        with targets.lock:
-            if (address := _addresses.get(key)) is None:
-                target = targets.host()._replace(optimizes=optimizes)
-                name, code = machine_code(key, target, generate, counted=counted)
-                engine = _engine()
-                engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-                engine.finalize_object()
-                address = _addresses[key] = engine.get_function_address(name)
-    return address
+    if address := _addresses.get(key):  # a key is slow to hash, so it is looked up once
+        return address
+    with lock:
+        if key not in _addresses:
+            _load(key, *machine_code(key, targets.host()._replace(optimizes=optimizes), generate, counted=counted))
+        return _addresses[key]
+
+
+@uses_llvm
+def _load(key: Hashable, name: str, code: bytes) -> None:
+    engine = _engine()
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    _addresses[key] = engine.get_function_address(name)
 
 
 @cache

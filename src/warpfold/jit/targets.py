@@ -4,21 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import threading
 from functools import cache
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from warpfold.jit.exclusive import uses_llvm
 from warpfold.jit.function import Function
 from warpfold.jit.value import F16, F32, I8, I16, I32, POINTER, vector
-
-# Held during all work with LLVM, so that a child process never inherits it half done.
-lock = threading.RLock()
-# llvmlite's own lock is also held by its other users, such as Numba. Handlers run last to first, so ours comes first.
-for _held in (getattr(llvm.ffi.lib._lock, "_lock", lock), lock):
-    os.register_at_fork(before=_held.acquire, after_in_parent=_held.release, after_in_child=_held.release)
 
 _PTX_ARCHITECTURES = (75, 80, 86, 89, 90)  # the driver builds for anything newer from the last of these
 
@@ -65,22 +59,16 @@ class Target(NamedTuple):
 
 
 @cache
+@uses_llvm
 def host() -> Target:
     """This machine's CPU, or the one that WARPFOLD_CPU names, less what this machine lacks."""
-    with lock:
-        present = llvm.get_host_cpu_features()
-        if name := os.environ.get("WARPFOLD_CPU"):
-            lacking = [f"-{feature}" for feature, has in present.items() if not has]
-            return named_cpu(llvm.get_process_triple(), name, ",".join(lacking + ["+64bit"] * ("64bit" in present)))
-        width = 64 if present.get("avx512bw") else 32 if present.get("avx2") else 16
-        return Target(
-            llvm.get_process_triple(),
-            llvm.get_host_cpu_name(),
-            present.flatten(),
-            width,
-            present.get("f16c", True),
-            present.get("avx512vbmi", False),
-        )
+    present, triple = llvm.get_host_cpu_features(), llvm.get_process_triple()
+    if name := os.environ.get("WARPFOLD_CPU"):
+        lacking = [f"-{feature}" for feature, has in present.items() if not has]
+        return named_cpu(triple, name, ",".join(lacking + ["+64bit"] * ("64bit" in present)))
+    width = 64 if present.get("avx512bw") else 32 if present.get("avx2") else 16
+    converts_half, permutes_bytes = present.get("f16c", True), present.get("avx512vbmi", False)
+    return Target(triple, llvm.get_host_cpu_name(), present.flatten(), width, converts_half, permutes_bytes)
 
 
 def named_cpu(triple: str, name: str, features: str = "") -> Target:
@@ -112,19 +100,19 @@ def machine(target: Target) -> Any:
     return family.create_target_machine(target.cpu, features, level, reloc, codemodel=model, jit=True)
 
 
+@uses_llvm
 def assembly(module: Any, target: Target) -> str:
-    with lock:
-        backend = machine(target)
-        return str(backend.emit_assembly(_prepared(module, target, backend)))
+    backend = machine(target)
+    return str(backend.emit_assembly(_prepared(module, target, backend)))
 
 
+@uses_llvm
 def binary(module: Any, target: Target) -> bytes:
     """What the target's loader takes: PTX for a GPU, an object file for a CPU."""
     if target.is_gpu:
         return assembly(module, target).encode()
-    with lock:
-        backend = machine(target)
-        return bytes(backend.emit_object(_prepared(module, target, backend)))
+    backend = machine(target)
+    return bytes(backend.emit_object(_prepared(module, target, backend)))
 
 
 @cache

@@ -12,8 +12,9 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from warpfold.jit import targets, value
+from warpfold.jit import value
 from warpfold.jit.cache import host_function
+from warpfold.jit.exclusive import lock, uses_llvm
 from warpfold.jit.function import VOID, Function
 
 _VERSION = 0, 1  # the oldest that XLA takes; nothing below has moved since
@@ -152,6 +153,6 @@ def handler(name: str, run: Callable[[Frame], None]) -> int:
             code.store(outcome, code.call(new_error, value.I64, follow(table, 8)), 8)
         code.finish(code.load(outcome, value.I64, 8))
 
-    with targets.lock:
-        llvm.add_symbol(name, ctypes.addressof(links))
+    with lock:
+        uses_llvm(llvm.add_symbol)(name, ctypes.addressof(links))
         return host_function(("XLA handler", name), generate, counted=False)
