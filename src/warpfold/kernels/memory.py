@@ -13,7 +13,7 @@ from warpfold.jit.targets import Target
 from warpfold.jit.value import F64, I32, I64, Type, Value, bits_in, integer, minimum, pack, vector, where
 from warpfold.kernels.indexing import Indexer, Point
 from warpfold.kernels.schedule import SHARED
-from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.structure import LINE, ceil_power
 from warpfold.kernels.template import PACE_PLACES, Access, Body, Form, Param, Run, Test
 from warpfold.kernels.weaving import Weaver
 
@@ -272,14 +272,14 @@ class Memory:
         """A row may end in a line that no load begins in, so a wide or masked load asks for its last byte too."""
         if buffer in self.buffers.ahead:
             may_end_row = (is_masked or size > 32) and buffer != self.body.target.buffer
-            for line in [*range(0, size, 64), *[size - 1] * may_end_row]:
+            for line in [*range(0, size, LINE), *[size - 1] * may_end_row]:
                 self.code.prefetch(self.code.offset(self.code.offset(pointer, self.buffers.ahead[buffer]), line))
 
     def _sweep(self, address: Value, size: int) -> None:
         """Prefetch the share of the source that goes with a store."""
         if sweep := self.indexer.template.sweep:
             start = (address * self.indexer.number(sweep.pace) >> PACE_PLACES) + self.indexer.number(sweep.lead)
-            for line in range(0, size * sweep.width, 64):
+            for line in range(0, size * sweep.width, LINE):
                 self.code.prefetch(self.code.offset(self.code.offset(self._base(sweep.buffer), start), line))
 
     def _moves_as_words(self, kind: Type) -> bool:
@@ -301,7 +301,7 @@ class Memory:
             for k, piece in enumerate(regroup([value.view(I32)], unit // 4)):
                 code.stream(code.offset(pointer, unit * k), code.opaque(piece, "v") if unit < size else piece)
 
-        if (unit := self.indexer.template.streamed_bytes) and size == 64:
+        if (unit := self.indexer.template.streamed_bytes) and size == LINE:
             code.branch((code.address(pointer) & unit - 1).equals(0), past_caches, through_cache)
         else:
             through_cache()

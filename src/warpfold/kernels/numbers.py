@@ -47,13 +47,14 @@ class Arithmetic:
             return [(~bits.equals(0)).to(I8, signed=False)]
         return [bits.view(float_type(number)) if number.kind == "float" else bits]
 
-    def encode(self, parts: Parts, number: Format) -> Value:
+    def encode(self, parts: Parts, number: Format, *, is_exact: bool = False) -> Value:
+        """If the format is known to hold the number exactly, rounding may be skipped."""
         if number.kind == "complex":
             half = number._replace(kind="float", size=number.size // 2)
             return _joined(self.encode(parts[:1], half), self.encode(parts[1:], half), number.size)
         (value,) = parts
         if number.kind == "bfloat":
-            bits = _single_to_bfloat(value)
+            bits = ((value.view(I32) if is_exact else _rounded_for_bfloat(value)) >> 16).to(I16)
         elif number.kind == "float" and number.size == 2:
             bits = self._half(value)
         else:
@@ -72,10 +73,8 @@ class Arithmetic:
         if name == "conjugate":  # only a sign bit changes, so a NaN keeps its payload
             return operands[0] ^ 1 << (4 * result.size + 7 if result.swapped else 8 * result.size - 1)
         numbers = [self.decode(operand, number) for operand, number in zip(operands, formats)]
-        if name == "cast" and formats[0].size == 1 and result.kind == "bfloat":  # it holds every byte exactly
-            return (_cast(numbers[0], formats[0], result)[0].view(I32) >> 16).to(I16)
         if name == "cast":
-            return self.encode(_cast(numbers[0], formats[0], result), result)
+            return self.encode(_cast(numbers[0], formats[0], result), result, is_exact=formats[0].size == 1)
         if name == "saturate":
             lowest = -(1 << 8 * result.size - 1) if result.kind == "int" else 0
             numbers[0][0] = minimum(maximum(numbers[0][0], lowest), lowest + (1 << 8 * result.size) - 1)
@@ -159,9 +158,9 @@ def _joined(low: Value, high: Value, size: int) -> Value:
     return regroup(interleave([low.splat(lanes), high.splat(lanes)]), 2 * lanes)[0].view(integer(size))
 
 
-def _single_to_bfloat(value: Value) -> Value:
+def _rounded_for_bfloat(value: Value) -> Value:
     bits = value.view(I32)
-    return (where(value.equals(value), bits + 0x7FFF + (bits >> 16 & 1), bits | 1 << 22) >> 16).to(I16)
+    return where(value.equals(value), bits + 0x7FFF + (bits >> 16 & 1), bits | 1 << 22)
 
 
 def _half_to_single(half: Value) -> Value:

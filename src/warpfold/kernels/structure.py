@@ -12,6 +12,7 @@ from warpfold.program.lowering import Buffer
 from warpfold.program.statement import Statement
 from warpfold.program.values import Literal, Read, Sample, Value, Where
 
+LINE = 64  # bytes of a CPU's cache line
 MAX_STEP = 8  # items between lanes, up to which one load and a shuffle beat a load a lane
 UNROLL = 4  # vectors in one iteration on a CPU, where they share index work
 
@@ -174,6 +175,11 @@ def piece_lanes(address: Index, lane: Var, stride: int) -> int:
     split = address.substitute({lane: term(number, piece) + term(within)}).terms
     is_steady = split.get(within) == stride and not any(within in atom.vars for atom in split if atom is not within)
     return piece if is_steady else 0
+
+
+def odd_lines(least: int) -> int:
+    """A pitch of at least so many bytes, at which rows do not compete for a CPU's caches."""
+    return (-(-least // LINE) | 1) * LINE
 
 
 def ceil_power(least: int) -> int:

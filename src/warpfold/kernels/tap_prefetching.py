@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from warpfold.jit.value import Value
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.sampling import Sampler
-from warpfold.kernels.structure import floor_power
+from warpfold.kernels.structure import LINE, floor_power
 
 # By the number of axes. A row of a volume crosses many more lines, so the cache holds fewer rows.
 ROWS_AHEAD, _STEEP = {2: 4, 3: 2}, {2: 0.6, 3: 0.15}
-_LINE, _SPACING = 64, 16  # bytes; the latter between prefetches along x
+_SPACING = 16  # bytes between prefetches along x
 _MOST_SHARING = 4  # rows for which a steep warp prefetches once
 _DEEP = 128  # bytes of a pixel, whose lines would be evicted if they came more than a row ahead
 _CACHED = 4 << 20  # bytes of a source that is likely to be, and is then a fifth faster with few prefetches
@@ -24,7 +24,7 @@ class TapPrefetcher:
         self.sampler, self.rank = sampler, len(sampler.matrix)
         addresses = [sampler.indexer.parts(sampler.source.address, point.or_zero()) for point in points]
         # Channels that share a cache line count as one plane.
-        self.planes = [*dict.fromkeys([at.scalar - added + int(at.literal / _LINE) * _LINE for at in addresses])]
+        self.planes = [*dict.fromkeys([at.scalar - added + int(at.literal / LINE) * LINE for at in addresses])]
         self.depth = len(points) * channels * sampler.source.size
         self.cells_apart = -(-_SPACING * len(self.planes) // self.depth)
 

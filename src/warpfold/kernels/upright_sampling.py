@@ -16,7 +16,7 @@ from warpfold.kernels.numbers import Arithmetic, Parts, float_type
 from warpfold.kernels.regions import regions_of
 from warpfold.kernels.row_sampling import RowSampler, Run, Taps
 from warpfold.kernels.sampling import Evaluate
-from warpfold.kernels.structure import ceil_power
+from warpfold.kernels.structure import ceil_power, odd_lines
 from warpfold.kernels.tap_prefetching import TapPrefetcher
 from warpfold.kernels.template import MAX_ROW, Interpolation, Node
 from warpfold.program.values import REACH
@@ -43,7 +43,7 @@ class UprightSampler(RowSampler):
         self.kind, self.parts = vector(item, self.lanes), len(self.points) * (node.format.parts if self.taps > 1 else 1)
         self.item_bytes = bits_in(item) // 8
         self.pixel_bytes = self.lanes // pixels * self.item_bytes
-        self.plane_bytes = (MAX_ROW + 2 * pixels) * self.pixel_bytes // 64 * 64 + 64
+        self.plane_bytes = odd_lines((MAX_ROW + 2 * pixels) * self.pixel_bytes)
         self.kept = code.heap(self.taps * (self.parts + 1) * self.plane_bytes)
         self.kept_rows = code.stack(4 * self.taps)  # which row of the source each is, at first none
         code.store(self.kept_rows, code.constant(I32, 2 * REACH).splat(self.taps))

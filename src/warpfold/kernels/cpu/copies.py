@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import LINE, PAGE, is_large
+from warpfold.kernels.cpu.lines import PAGE, is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.schedule import Phase, Tiling
-from warpfold.kernels.structure import UNROLL, main_read
+from warpfold.kernels.structure import LINE, UNROLL, main_read
 from warpfold.program.index import Var
 
 SHORT_ROW, PATCH_VECTORS = 48, 9  # bytes, and vectors; longer rows and more of them were no faster than planes

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import LINE, competing_period, odd_lines
+from warpfold.kernels.cpu.lines import competing_period
 from warpfold.kernels.schedule import SHARED, Excerpt, Phase
-from warpfold.kernels.structure import MAX_STEP, UNROLL, SampleVars, ceil_power, floor_power
+from warpfold.kernels.structure import LINE, MAX_STEP, UNROLL, SampleVars, ceil_power, floor_power, odd_lines
 from warpfold.program import values
 from warpfold.program.dtypes import Format
 from warpfold.program.index import ZERO, Index, Var, term

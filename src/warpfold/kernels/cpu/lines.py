@@ -2,13 +2,13 @@
 
 import math
 
-from warpfold.kernels.structure import main_read
+from warpfold.kernels.structure import LINE, main_read
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 from warpfold.runtime import caches
 
-LINE, PAGE = 64, 4096
+PAGE = 4096
 WAYS = 8  # lines in each set of the nearest cache
 LARGE = 2 << 20  # bytes; see `is_large`
 HORIZON = 2048  # of prefetches along a stream; lines asked for 16 KB ahead made cached copies a third slower
@@ -44,11 +44,6 @@ def competing_period(stride: int) -> int:
 def _is_near(stride: int, period: int, distance: int) -> bool:
     """To a multiple of `period` other than 0."""
     return 2 * abs(stride) > period and min(stride % period, -stride % period) <= distance
-
-
-def odd_lines(least: int) -> int:
-    """A pitch of at least so many bytes, at which rows do not compete."""
-    return (-(-least // LINE) | 1) * LINE
 
 
 def has_whole_lines(access: Read, along: Var, line: int = LINE) -> bool:

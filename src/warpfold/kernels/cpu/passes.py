@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import LINE, is_large
+from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.schedule import Loop, Phase, Schedule
-from warpfold.kernels.structure import main_read
+from warpfold.kernels.structure import LINE, main_read
 from warpfold.kernels.template import RUNNING_BYTES
 from warpfold.program import values
 from warpfold.program.index import Guard, Var, term

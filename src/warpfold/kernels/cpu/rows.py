@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import in_copies, over_rows
-from warpfold.kernels.cpu.lines import LINE, is_large
+from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.streaming import dwarfs_caches, has_long_rows, is_streamed
 from warpfold.kernels.schedule import Schedule, Tiling
-from warpfold.kernels.structure import MAX_STEP, UNROLL, floor_power, slope, widest_item
+from warpfold.kernels.structure import LINE, MAX_STEP, UNROLL, floor_power, slope, widest_item
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 

@@ -7,11 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from warpfold.jit.targets import Target
 from warpfold.kernels.cpu.excerpts import excerpt_of, repays_excerpts
-from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE
+from warpfold.kernels.cpu.lines import COMPETING, PAGE
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.streaming import PIECE, is_streamed
 from warpfold.kernels.schedule import Excerpt, Inner, Loop, Phase, Schedule, Tiling
 from warpfold.kernels.structure import (
+    LINE,
     MAX_STEP,
     UNROLL,
     SampleVars,
@@ -40,7 +41,7 @@ def schedule(statement: Statement, sample: Sample, target: Target, is_upright: b
     if sample.scattered:
         return _scatter(statement, sample, found, width)
     (x, y, *_), channel, _ = found
-    lanes = _lanes(sample, width)
+    lanes = _lanes(sample, channel, width)
     if not x or not has_rows:
         tiling, static = _planes(statement, found, lanes)
         return Schedule("sample", _in_box(tiling, {y: TASK_ROWS, x: TASK_COLUMNS}), [tiling.phase(*static)])
@@ -64,9 +65,8 @@ def _planes(statement: Statement, found: SampleVars, most: int, period: int = 1)
 
 def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int, is_upright: bool) -> Schedule:
     (x, y, *deeper), channel, _ = found
-    lanes, has_excerpts = _lanes(sample, width), not is_upright and repays_excerpts(statement, sample, found)
-    if sample.interpolation == "nearest" and sample.format.size <= 2 and not channel:
-        lanes = max(lanes, 16)  # fewer loads would not repay the loop
+    lanes = _lanes(sample, channel, width)
+    has_excerpts = not is_upright and repays_excerpts(statement, sample, found)
     if channel and not (has_excerpts or is_upright) and _planes_compete(statement, sample, channel):
         found, channel = found._replace(channel=None), None
     tiling, (lane, *unrolled) = _planes(statement, found, lanes, math.gcd(_period(statement.target, x, lanes), lanes))
@@ -82,7 +82,9 @@ def _rows(statement: Statement, sample: Sample, found: SampleVars, width: int, i
     return _located(tiling, phase, sides, Inner(1, "located"))
 
 
-def _lanes(sample: Sample, width: int) -> int:
+def _lanes(sample: Sample, channel: Var | None, width: int) -> int:
+    if sample.interpolation == "nearest" and sample.format.size <= 2 and not channel:
+        return 16  # fewer loads would not repay the loop
     return width // max(sample.format.size, 4)
 
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 from warpfold.jit import targets
 from warpfold.kernels.cpu.blocking import align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
-from warpfold.kernels.cpu.lines import LINE, WAYS, is_reread, odd_lines, rows_compete
+from warpfold.kernels.cpu.lines import WAYS, is_reread, rows_compete
 from warpfold.kernels.cpu.streaming import STAGE_BYTES, is_streamed, outgrows_caches
 from warpfold.kernels.schedule import Inner, Phase, Schedule
-from warpfold.kernels.structure import ceil_power, floor_power, main_read
+from warpfold.kernels.structure import LINE, ceil_power, floor_power, main_read, odd_lines
 from warpfold.program.index import Index, Var
 from warpfold.program.statement import Statement
 

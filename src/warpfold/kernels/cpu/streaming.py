@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 from warpfold.jit import targets
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import COMPETING, LINE, PAGE, has_whole_lines, is_large, is_reread, overflows
+from warpfold.kernels.cpu.lines import COMPETING, PAGE, has_whole_lines, is_large, is_reread, overflows
 from warpfold.kernels.schedule import Inner, Loop, Phase, Schedule, Tiling
-from warpfold.kernels.structure import UNROLL, by_stride, contiguous_group, main_read, slope
+from warpfold.kernels.structure import LINE, UNROLL, by_stride, contiguous_group, main_read, slope
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read

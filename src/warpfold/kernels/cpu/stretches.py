@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from warpfold.jit.value import I8, POINTER, Value, minimum, vector, where
-from warpfold.kernels.cpu.lines import LINE, PAGE
+from warpfold.kernels.cpu.lines import PAGE
 from warpfold.kernels.cpu.staged_tiles import ROWS_STAGE_BYTES
 from warpfold.kernels.cpu.streaming import STAGE_BYTES
 from warpfold.kernels.indexing import Point
 from warpfold.kernels.memory import Memory, Stage
+from warpfold.kernels.structure import LINE
 from warpfold.kernels.template import Access, Stretch
 
 _SLOW_LEAD = 31  # bytes

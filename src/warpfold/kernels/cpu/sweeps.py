@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import math
 
-from warpfold.kernels.cpu.lines import HORIZON, LINE, is_large
+from warpfold.kernels.cpu.lines import HORIZON, is_large
 from warpfold.kernels.schedule import Sweep
 from warpfold.kernels.shearing import overlap_of
-from warpfold.kernels.structure import main_read
+from warpfold.kernels.structure import LINE, main_read
 from warpfold.program import values
 from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
