@@ -54,6 +54,11 @@ class Target(NamedTuple):
         return self.cpu in ("znver1", "znver2", "znver3")
 
     @property
+    def has_slow_last_cache(self) -> bool:
+        """Whether a core writes to it little faster than to memory, as in Intel's servers."""
+        return self.cpu.endswith(("rapids", "-server")) or self.cpu in ("skylake-avx512", "cascadelake", "cooperlake")
+
+    @property
     def is_gpu(self) -> bool:
         return self.triple.startswith("nvptx")
 

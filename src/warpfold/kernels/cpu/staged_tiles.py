@@ -1,4 +1,4 @@
-"""A transposition through a stage of many rows, for CPUs that stream only long runs well.
+"""A transposition through a stage of many rows, where tiles could not stream straight to the target.
 
 A task reads a few of the source's rows at a time, and spreads them over the stage, whose rows do not compete. Then
 it streams each of those to the target.
@@ -40,13 +40,16 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
 
 
 def _repays_a_stage(statement: Statement, along: Var) -> bool:
-    """On such a CPU, if it fills half the caches, unless its rows are so regular that plain tiles stream as well."""
+    """If it would not stay in fast caches, unless its rows are so regular that plain tiles stream as well."""
     (*_, across), target, _ = statement
-    is_dense = target.address.terms.get(across) == target.format.size and target.address.terms.get(along, 0) > 0
-    if statement.sums or not (is_dense and targets.host().streams_slowly and outgrows_caches(statement, 0.5)):
+    pitch, host = target.address.terms.get(along, 0), targets.host()
+    if statement.sums or target.address.terms.get(across) != target.format.size or pitch <= 0:
         return False
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
-    return competes or is_reread(statement) or not is_streamed(statement, transposes=True)
+    if not host.streams_slowly:
+        return pitch % LINE != 0 and outgrows_caches(statement, 0 if host.has_slow_last_cache else 0.9)
+    is_irregular = competes or is_reread(statement) or not is_streamed(statement, transposes=True)
+    return is_irregular and outgrows_caches(statement, 0.5)
 
 
 def _rows_join(groups: Grouped) -> bool:
