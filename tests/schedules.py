@@ -31,6 +31,11 @@ SCHEDULES = SAMPLES | {
     "fold-frames": sample("fold", "float16", (2, 83, 21), (823,), (83,), stride=37),
     "fold-frames-last": sample("fold", "float16", (9, 21, 83), (823,), (83,), stride=37, **LAST),
     "fold-deep-pixels": sample("fold", "float32", (2, 9 * 11, 42), (10, 11), (2, 7), padding=(0, 3), **LAST),
+    "fold-few-channels": sample("fold", "float32", (2, 17 * 21, 27), (17, 21), (3, 3), padding=1, **LAST),
+    "fold-strided-pixels": sample("fold", "float32", (2, 9 * 21, 49), (18, 42), (7, 7), stride=2, padding=3, **LAST),
+    "fold-padded-phases": sample(
+        "fold", "float16", (2, 6 * 24, 56), (10, 54), (4, 14), stride=2, padding=(2, 3), **LAST
+    ),
     "fold-wide-items": sample("fold", "complex128", (2, 36, 5), (40,), (5,), **LAST),
     "fold-short-rows": sample("fold", "float32", (9, 18, 49), (7, 7), (3, 3), padding=1),
     "fold-long-sum": sample("fold", "float16", (2, 90, 61), (70,), (90,), padding=40, border="edge"),
@@ -88,6 +93,7 @@ LARGE = {
     "streamed-rows": sample("roll", "int64", (9, 1_000_003), 77, 1),
     "staged-in-strips": sample("permute", "float32", (700, 96, 201), (0, 2, 1)),
     "rounded-box": sample("permute", "float32", (328, 77, 17, 5), (2, 0, 3, 1)),
+    "whole-ragged-rows": sample("permute", "float16", (9, 196, 768), (0, 2, 1)),
     "copied-rows": sample("flip", "float16", (130, 4099), 0),
     "copied-with-seams": sample("roll", "int64", (3, 100_003), 77, 1),
 }

@@ -151,7 +151,7 @@ class Accesses:
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
         width = across.extent if across else 1
-        if target.buffer == SHARED and self.gpu:
+        if target.buffer == SHARED and self.gpu and (lane.extent == 1 or target.format.size >= 4):
             return self.by_lane(target)
         first = target.address.substitute({across: ZERO}) if across else target.address
         access = self._with_run(target, self._store_run(target, first, lane, width))
@@ -183,4 +183,4 @@ class Accesses:
         if not self.gpu:
             return 1
         steps = [coefficient * (granules or self._granules).get(atom, 1) for atom, coefficient in address.terms.items()]
-        return math.gcd(self.buffers[buffer].alignment, address.const, *steps)
+        return math.gcd(MAX_ALIGNMENT if buffer == SHARED else self.buffers[buffer].alignment, address.const, *steps)

@@ -72,6 +72,17 @@ def widest_item(statement: Statement) -> int:
     return max([part.format.size for part in values.walk(statement.value)])
 
 
+def terms_of(statement: Statement) -> int:
+    """The most that a cell adds up."""
+    return math.prod([each.tap.extent for each in values.sums_in(statement.value)])
+
+
+def guarded_vars(statement: Statement) -> set[Var]:
+    """The variables that some guard depends on."""
+    guards = [guard for part in values.walk(statement.value) if type(part) is Where for guard in part.guards]
+    return {var for guard in guards for var in guard.position.vars}
+
+
 def phase_period(read: Read, var: Var) -> int | None:
     """The divisor s, if `read` steps to a neighbouring item with every s-th value of `var`, as a strided fold does."""
     quotients = [atom for atom in read.address.terms if type(atom) is Nested and atom.mode == "div"]

@@ -10,7 +10,7 @@ from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.rows import has_seams, rows
 from warpfold.kernels.cpu.shuffle import shuffled
-from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of, terms_of
+from warpfold.kernels.cpu.sweeps import FEW_TERMS, sweep_of
 from warpfold.kernels.cpu.tiles import phases, pixel_tiles, transposition
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of, sheared
@@ -21,6 +21,7 @@ from warpfold.kernels.structure import (
     main_read,
     phase_period,
     slope,
+    terms_of,
     widened,
     widest_item,
 )

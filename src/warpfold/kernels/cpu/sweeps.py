@@ -11,7 +11,7 @@ import math
 from warpfold.kernels.cpu.lines import HORIZON, is_large
 from warpfold.kernels.schedule import Sweep
 from warpfold.kernels.shearing import overlap_of
-from warpfold.kernels.structure import LINE, main_read
+from warpfold.kernels.structure import LINE, main_read, terms_of
 from warpfold.program import values
 from warpfold.program.index import Index, Nested, Var
 from warpfold.program.statement import Statement
@@ -39,11 +39,6 @@ def sweep_of(statement: Statement) -> Sweep | None:
     rounding = sum([abs(stride) for atom, stride in read.address.terms.items() if type(atom) is Nested])
     lead = first_load - pace * first_store + sum([max(drift, 0) for drift in drifts]) + rounding
     return Sweep(read.buffer, pace, int(lead) + HORIZON, width)
-
-
-def terms_of(statement: Statement) -> int:
-    """The most that a cell adds up."""
-    return math.prod([each.tap.extent for each in values.sums_in(statement.value)])
 
 
 def _most_waiting(statement: Statement) -> float:

@@ -5,27 +5,29 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from warpfold.kernels.cuda import sample_schedules
 from warpfold.kernels.cuda.hardware import SECTOR, THREADS, WARP
+from warpfold.kernels.cuda.patches import patches
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
-from warpfold.kernels.shearing import overlap_of, sheared
+from warpfold.kernels.shearing import overlap_of
 from warpfold.kernels.structure import (
     MAX_STEP,
     aligned_lanes,
     by_stride,
-    ceil_power,
     contiguous_group,
     floor_power,
+    guarded_vars,
     main_read,
     phase_period,
-    sample_vars,
     slope,
+    terms_of,
     widened,
 )
 from warpfold.program.index import Index, Var, term
 from warpfold.program.lowering import MAX_ALIGNMENT, Buffer
 from warpfold.program.statement import Statement, absorbed
-from warpfold.program.values import Read, Sample
+from warpfold.program.values import Read
 
 # Up to this many, a thread for each cell ends about as soon as the launch does, and one kernel serves every size.
 FEW_CELLS = 1 << 18
@@ -34,15 +36,15 @@ THREAD_BYTES = 32  # in flight for each thread, enough to hide the latency of me
 
 def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if sample := statement.sample:
-        return _sample(statement, sample)
+        return sample_schedules.schedule(statement, sample)
     if math.prod([var.extent for var in statement.vars]) <= FEW_CELLS:
         return _flat(Tiling(statement), Var(1))
     statement = absorbed(widened(statement), MAX_ALIGNMENT)
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
-    if patches := _patches(statement, read):
-        return patches
+    if overlapping := patches(statement, read):
+        return overlapping
     if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
         return _phases(statement, period, buffers)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
@@ -51,17 +53,6 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if _is_scattered(statement, read, is_dense):
         return shared_tiles(statement, read, buffers)
     return _rows(statement, read, buffers)
-
-
-def _patches(statement: Statement, read: Read) -> Schedule | None:
-    """A sheared sum, if the patches are too large for the cache to serve a gather. Four threads share a tile."""
-    overlap = overlap_of(statement, read)
-    if not (overlap and overlap.is_deep and (overlap.tap.extent > 3 or overlap.pitch > 16)):
-        return None
-    if not (found := sheared(statement, overlap, 4)):
-        return None
-    tiling, (tiled, cell, *_) = found
-    return Schedule("rows", [*tiling.loops.values(), Loop(cell)], [Phase(tiled, Var(1))])
 
 
 def _phases(statement: Statement, period: int, buffers: Sequence[Buffer]) -> Schedule:
@@ -89,7 +80,8 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
     for channel in outer if lanes * target.format.size >= 4 else ():
         if terms.get(channel) == size and channel.extent <= MAX_STEP and terms.get(inner) == channel.extent * size:
             return _flat(tiling, tiling.tile(inner, lanes), tiling.unroll(channel, MAX_STEP))
-    if outer and inner.extent <= MAX_STEP and target.format.size <= 2:
+    is_odd = inner.extent % 2 and inner.extent * target.format.size > 6  # so many single words would be stored apart
+    if outer and inner.extent <= MAX_STEP and target.format.size <= 2 and not is_odd:
         in_flight = floor_power(THREAD_BYTES // (inner.extent * target.format.size))
         lanes = min(aligned_lanes(read, outer[-1], buffers), most, in_flight)
         if lanes * size >= 4:
@@ -101,8 +93,10 @@ def _is_scattered(statement: Statement, read: Read, is_dense: bool) -> bool:
     """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
     stride = slope(read.address, statement.vars[-1])
     is_reread = read.span < statement.target.address.hi // 2  # and so comes from the cache
-    if stride is None or (is_reread and 0 < abs(stride) <= SECTOR // 2):
+    if stride is None:
         return False
+    if is_reread and 0 < abs(stride) <= SECTOR // 2:
+        return abs(stride) == 4 * read.format.size == SECTOR // 2  # every fourth word takes four trips to the cache
     by_warp = _run(statement, read, 4 * WARP)
     is_short = by_warp < min(8, 64 // read.format.size) or not is_dense
     return is_short and _run(statement, read, math.inf) >= max(min(16, 64 // read.format.size), 2 * by_warp)
@@ -125,8 +119,8 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     """Threads follow the target. Each stores a few vectors, along a variable that lets them share index work."""
     inner, size, most = statement.vars[-1], read.format.size, _most_lanes(statement, read)
     lanes = min(aligned_lanes(statement.target, inner, buffers), most)
+    is_reread = 2 * read.span < statement.target.address.hi
     if lanes * size >= 8 and aligned_lanes(read, inner, buffers) >= lanes:
-        is_reread = 2 * read.span < statement.target.address.hi
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
     # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
     # lanes would spread a warp's loads over more lines.
@@ -137,10 +131,12 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     most = most if row_bytes >= 1024 and lanes == most else min(most, 4)
     lanes = min(lanes, most)
     if statement.sums:
-        return _unrolled(statement, read, inner, lanes, 4 // lanes)
+        cells = 8 if size <= 2 and terms_of(statement) <= 4 else 4
+        return _unrolled(statement, read, inner, lanes, cells // lanes)
     copies = THREAD_BYTES // (most * size)
     if lanes < most:
-        return _across_rows(statement, most, max(copies, 1))
+        shares_guards = is_reread and bool(guarded_vars(statement))
+        return _across_rows(statement, most, max(copies, 1) * (1 + shares_guards))
     for var, stride in by_stride(read, _far_apart(statement)):
         if stride <= 4 * size <= 8 and var.extent <= MAX_STEP:  # neighbouring narrow taps share most of their loads
             tiling = Tiling(statement)
@@ -188,8 +184,11 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     tiling = Tiling(statement)
     apart = [var for var in _far_apart(statement) if var.extent >= copies]
     linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
+    guarded = guarded_vars(statement)
+    # Copies that pass the same guards share those too. A channels-last fold's gain more by sharing patches.
+    free = [] if overlap_of(statement, read) else [var for var in linear if var not in guarded]
     if copies > 1 and apart:
-        return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((linear or apart)[-1], copies))
+        return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((free or linear or apart)[-1], copies))
     var = max(statement.vars, key=lambda var: var.extent)
     gap = var.extent // (max(copies, 1) * WARP * lanes) * WARP * lanes
     if copies <= 1 or gap < 4 * WARP * lanes:
@@ -206,34 +205,3 @@ def _far_apart(statement: Statement) -> list[Var]:
 
 def _flat(tiling: Tiling, lane: Var, *unrolled: Var) -> Schedule:
     return Schedule("rows", list(tiling.loops.values()), [Phase(tiling.tiled(), lane, unrolled)])
-
-
-def _sample(statement: Statement, sample: Sample) -> Schedule:
-    """A block covers a square of the image, so that its taps are near each other at any angle."""
-    tiling = Tiling(statement)
-    (x, y, *_), channel, is_interleaved = sample_vars(statement, sample)
-    if channel and is_interleaved and channel.extent > 4 and not sample.scattered:
-        lane = tiling.tile(channel, min(4, MAX_ALIGNMENT // statement.target.format.size))
-        loops = sorted(tiling.loops, key=lambda var: var is channel)
-        return Schedule("sample", [tiling.loops[var] for var in loops], [Phase(tiling.tiled(), lane)])
-    channels = min(channel.extent, 4) if channel else 1
-    rows = 4 if channels == 1 or sample.source.format.size == 1 else 2  # a thread's pixels share its matrix
-    if sample.interpolation == "cubic":
-        rows = 1
-    if sample.scattered:  # no tile may overlap another, since each adds to what is there
-        rows, channels = 1, next(n for n in range(channels, 0, -1) if not channel or channel.extent % n == 0)
-    lane, within = Var(floor_power(min(y.extent // 2 if y else 1, rows))), Var(2)
-    is_wide = sample.scattered or (sample.source.format.size == 1 and sample.interpolation == "nearest")
-    sides = {y: 4, x: 32 if is_wide else 16}
-    if y and lane.extent > 1:  # a warp's threads take neighbouring rows in each load
-        tiling.tile(y, lane.extent * within.extent, term(lane, within.extent) + term(within))
-        tiling.loops[within] = Loop(within)
-        sides = {y: sides[y], within: within.extent, x: sides[x]}
-    unrolled = (tiling.unroll(channel, channels),) if channel else ()
-    outer = [loop for var, loop in tiling.loops.items() if var not in sides]
-    inner = [
-        tiling.loops[var]._replace(block=min(side, ceil_power(tiling.loops[var].count)))
-        for var, side in sides.items()
-        if var
-    ]
-    return Schedule("sample", outer + inner, [Phase(tiling.tiled(), lane, unrolled)])

@@ -16,7 +16,7 @@ from warpfold.program.values import Read
 
 MAX_CELLS, MAX_BYTES = 8192, 16384  # of a box
 MAX_LANES = 4
-WHOLE, WHOLE_IF_LARGE = 16, 128  # the longest axis that a box takes whole
+WHOLE, WHOLE_IF_LARGE = 16, 128  # the longest axis that a box takes whole; the latter is doubled in the target's order
 EXACT = 63  # each such length is its own kernel, so longer ones are rounded up
 _SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
 
@@ -27,25 +27,23 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     in_target = statement.vars[::-1]
     in_source = [var for var, _ in by_stride(read, statement.vars)]
     in_source += [var for var in in_target if var not in in_source]
+    is_large = statement.work() >= 4 << 20
     load_lanes, store_lanes = _lanes(read, in_source[0], buffers), _lanes(target, in_target[0], buffers)
+    if is_ragged := is_large and _is_ragged(target, in_target[0]):
+        store_lanes = 1  # so that a box can take the rows whole
     granules = {in_source[0]: load_lanes}
     granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
-    is_large = statement.work() >= 4 << 20
     most = min(MAX_CELLS if is_large and not statement.sums else MAX_CELLS // 2, MAX_BYTES // target.format.size)
     source_run = _source_run(read, target, store_lanes)
+    if is_ragged:
+        source_run = min(source_run, floor_power(most // in_target[0].extent))
     sides = _box(in_source, in_target, granules, source_run, most, WHOLE_IF_LARGE if is_large else WHOLE)
 
     tiling = Tiling(statement)
     cells = {var: tiling.tile(var, side) for var, side in sides.items() if side > 1}
     tiled = tiling.tiled()
-    address, stride = ix.ZERO, target.format.size
-    for var in filter(cells.__contains__, in_source):
-        if stride >= 32 and stride % 8 == 0:
-            stride += max(target.format.size, 4)  # an odd number of words apart, rows fall in different banks
-        address += ix.term(cells[var], stride)
-        stride *= sides[var]
-    staged, thread = Read(SHARED, address, target.format), Var(THREADS)
     load_order, store_order = ([cells[var] for var in order if var in cells] for order in (in_source, in_target))
+    (staged, size), thread = _staged(load_order, cells.get(in_target[0]), store_lanes, target), Var(THREADS)
     phases = [
         _spread(Statement((), staged, tiled.value), load_order, load_lanes, thread),
         _spread(Statement((), tiled.target, staged), store_order, store_lanes, thread),
@@ -55,19 +53,35 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     if nearest and 8 * tiling.loops[nearest[1]].count <= tiling.loops[nearest[0]].count:
         nearest.reverse()  # a far shorter loop goes inside, and hardly parts the other's neighbours
     loops = [tiling.loops[var] for var in dict.fromkeys([*nearest, *in_target])][::-1]
-    return Schedule("tiles", loops, phases, thread, -(-stride // _SHARED_STEP) * _SHARED_STEP)
+    return Schedule("tiles", loops, phases, thread, -(-size // _SHARED_STEP) * _SHARED_STEP)
+
+
+def _staged(order: Sequence[Var], stored_along: Var | None, lanes: int, target: Read) -> tuple[Read, int]:
+    """A box in shared memory, and its bytes. A thread reads `lanes` of its rows at once."""
+    address, stride = ix.ZERO, target.format.size
+    for cell in order:
+        rows = lanes if cell is stored_along else 1
+        # An odd number of words apart, the rows that neighbouring threads read fall in different banks.
+        gap = max(target.format.size, 4) if stride >= 32 and stride * rows % 8 == 0 else 0
+        address += ix.term(cell, stride) + ix.divide(ix.term(cell), rows) * gap
+        stride = (stride * rows + gap) * cell.extent // rows
+    return Read(SHARED, address, target.format), stride
 
 
 def _joined_rows(statement: Statement, read: Read) -> Statement:
     """Ragged rows of the target that are only a tile or two long, joined into longer ones if the source allows."""
     (*outer, inner), target, _ = statement
-    size = target.format.size
-    if not (EXACT < inner.extent < 256 and size <= 4 and inner.extent * size % SECTOR):
+    if not (_is_ragged(target, inner) and target.format.size <= 4):
         return statement
     near = nearest_vars(read, statement.vars, 64)  # which a box needs as they are
     if inner in near:
         return statement
     return statement.group(contiguous_group(target, inner, [var for var in outer if var not in near], 1024))[0]
+
+
+def _is_ragged(target: Read, inner: Var) -> bool:
+    """Whether the rows are only a tile or two long, and end inside sectors."""
+    return EXACT < inner.extent < 2 * WHOLE_IF_LARGE and inner.extent * target.format.size % SECTOR != 0
 
 
 def _source_run(read: Read, target: Read, store_lanes: int) -> int:
@@ -94,9 +108,10 @@ def _box(
     """The sides of a box of up to `cells` cells, that covers `source_run` of them in the source's order."""
     sides = {var: granules.get(var, 1) for var in in_target}
     for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
+        longest = 2 * whole if order is in_target and whole > WHOLE else whole
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
-            side = _side(var.extent, granules.get(var, 1), min(room, wanted), min(room, whole, max(2 * wanted, 8)))
+            side = _side(var.extent, granules.get(var, 1), min(room, wanted), min(room, longest, max(2 * wanted, 8)))
             sides[var] = max(sides[var], side)
             wanted //= sides[var]
             if sides[var] < var.extent or wanted <= 1:
