@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import contextlib
+import faulthandler
 import gc
 import importlib.util
 import itertools
 import mmap
 import signal
 import sys
+import tempfile
 import threading
 import types
 
@@ -84,6 +86,20 @@ def interrupt_each_call_of_llvm():
 @pytest.mark.parametrize("scenario", [interrupt_long_calls, interrupt_compiles, interrupt_each_call_of_llvm])
 def test_ctrl_c(scenario, tmp_path):
     assert set(in_new_process(scenario, WARPFOLD_CACHE_DIR=str(tmp_path), WARPFOLD_NUM_THREADS="3")) == {"True"}
+
+
+def compile_under_a_native_handler():
+    calls = []
+    signal.signal(signal.SIGTERM, lambda *_: calls.append(1))
+    with tempfile.TemporaryFile() as dump:
+        faulthandler.register(signal.SIGTERM, dump, chain=True)
+        wf.flip(np.arange(9))
+        signal.raise_signal(signal.SIGTERM)
+        print(dump.tell() > 0, len(calls))
+
+
+def test_native_signal_handlers_stay_in_place():
+    assert in_new_process(compile_under_a_native_handler) == ["True", "1"]
 
 
 def exit_while_daemons_work():

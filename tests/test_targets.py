@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ from tests.samples import SAMPLES
 from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES, STAGED_IN_ROWS
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cpu import frame, schedules
+from warpfold.kernels.cpu import frame, schedules, staged_tiles, streaming
 from warpfold.launch import executable
 from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
@@ -105,6 +106,29 @@ def test_a_stage_of_grouped_or_bordered_rows(backend, rng, name, staging_rows):
     x = STAGED_IN_ROWS[name].input(rng)
     assert_same(STAGED_IN_ROWS[name].run(backend, x), STAGED_IN_ROWS[name].expected(x))
     assert staging_rows[0].inner.stage
+
+
+@pytest.mark.parametrize(
+    ("cpu", "shape", "is_staged"),
+    [
+        ("sapphirerapids", (2, 1001, 777), True),
+        ("sapphirerapids", (2, 1008, 777), False),  # The result's rows are whole lines.
+        ("sapphirerapids", (1, 1001, 777), False),
+        ("znver5", (2, 1001, 777), False),  # It fits a fast cache.
+        ("znver5", (6, 1001, 777), True),
+    ],
+)
+def test_ragged_transpositions_are_staged_where_streams_are_fast(rng, cpu, shape, is_staged):
+    other = types.SimpleNamespace(host=lambda: targets.host()._replace(cpu=cpu))
+    settings = [
+        (staged_tiles, "targets", other),
+        (streaming, "targets", other),
+        (caches, "last_level_bytes", lambda: 32 << 20),
+    ]
+    x = generate.bits(rng, shape, "float32")
+    with backends.planning_with(*settings), backends.schedules_chosen() as chosen:
+        assert_same(wf.permute(x, (0, 2, 1)), x.transpose(0, 2, 1))
+    assert bool(chosen[0].inner and chosen[0].inner.stage) == is_staged
 
 
 def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):

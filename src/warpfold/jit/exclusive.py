@@ -1,5 +1,6 @@
 """Work with LLVM, shielded from other threads, forks and signal handlers."""
 
+import ctypes
 import inspect
 import os
 import signal
@@ -14,6 +15,9 @@ import llvmlite.binding as llvm
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+
+_SIGACTION_BYTES = 256  # more than any system's struct
+_libc = ctypes.CDLL(None)
 
 # Held during all work with LLVM, so that a child process never inherits it half done.
 lock = threading.RLock()
@@ -36,7 +40,8 @@ def uses_llvm(function: Callable[Arguments, Result]) -> Callable[Arguments, Resu
 @contextmanager
 def _signals_deferred() -> Iterator[None]:
     """Python's handlers run at the end. A mask would not hold them back, since another thread would take the signal."""
-    handlers = {int(each): handler for each in signal.valid_signals() if callable(handler := signal.getsignal(each))}
+    numbers = signal.valid_signals() if threading.current_thread() is threading.main_thread() else ()
+    handlers = {int(number): handler for number in numbers if callable(handler := signal.getsignal(number))}
     caught, is_over = set[int](), False
 
     def catch(number: int, frame: FrameType | None) -> None:
@@ -45,20 +50,33 @@ def _signals_deferred() -> Iterator[None]:
         else:
             caught.add(number)
 
-    def install(number: int, handler: Callable[[int, FrameType | None], object]) -> None:
-        with suppress(ValueError):  # off the main thread, where no handler runs
-            signal.signal(number, handler)
-
     try:
         for number in handlers:
-            install(number, catch)
+            _install(number, catch)
         yield
     finally:
         with ExitStack() as due:  # each handler runs, even if one before it raises
             try:
                 for number, handler in handlers.items():
-                    install(number, handler)
+                    _install(number, handler)
             finally:
                 is_over = True
-                for number in caught:
-                    due.callback(handlers[number], number, inspect.currentframe())
+                for number in sorted(caught, reverse=True):
+                    due.callback(_deliver, number)
+
+
+def _install(number: int, handler: Callable[[int, FrameType | None], object]) -> None:
+    """In Python's table alone. The system keeps its flags, and any native handler that a library put in front."""
+    action = ctypes.create_string_buffer(_SIGACTION_BYTES)
+    _libc.sigaction(number, None, action)
+    try:
+        with suppress(ValueError):  # in a subinterpreter, where no handler runs
+            signal.signal(number, handler)
+    finally:
+        _libc.sigaction(number, action, None)
+
+
+def _deliver(number: int) -> None:
+    """Raising the signal again would wake an event loop a second time."""
+    if callable(handler := signal.getsignal(number)):
+        handler(number, inspect.currentframe())

@@ -151,6 +151,7 @@ class Accesses:
     def store(self, target: Read, lane: Var, across: Var | None) -> t.Access:
         """`across` is the unrolled variable that is contiguous in the target, if there is one."""
         width = across.extent if across else 1
+        # Shared memory is padded by single words, so only narrow items gain by being stored together.
         if target.buffer == SHARED and self.gpu and (lane.extent == 1 or target.format.size >= 4):
             return self.by_lane(target)
         first = target.address.substitute({across: ZERO}) if across else target.address

@@ -77,10 +77,8 @@ def terms_of(statement: Statement) -> int:
     return math.prod([each.tap.extent for each in values.sums_in(statement.value)])
 
 
-def guarded_vars(statement: Statement) -> set[Var]:
-    """The variables that some guard depends on."""
-    guards = [guard for part in values.walk(statement.value) if type(part) is Where for guard in part.guards]
-    return {var for guard in guards for var in guard.position.vars}
+def guards(statement: Statement) -> list[Guard]:
+    return [guard for part in values.walk(statement.value) if type(part) is Where for guard in part.guards]
 
 
 def phase_period(read: Read, var: Var) -> int | None:

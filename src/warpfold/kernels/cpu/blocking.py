@@ -12,10 +12,9 @@ from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
 from warpfold.kernels.cpu.lines import HORIZON, PAGE, has_whole_lines, is_large, is_reread, rows_compete
 from warpfold.kernels.cpu.passes import in_passes
-from warpfold.kernels.cpu.patterns import guards
 from warpfold.kernels.cpu.sweeps import sweep_of
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
-from warpfold.kernels.structure import LINE, main_read
+from warpfold.kernels.structure import LINE, guards, main_read
 from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read

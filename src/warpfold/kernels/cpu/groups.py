@@ -6,10 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from warpfold.kernels.cpu.patterns import guards
 from warpfold.kernels.cpu.tables import MAX_CELLS, Table
 from warpfold.kernels.schedule import Tiling
-from warpfold.kernels.structure import contiguous_group, main_read
+from warpfold.kernels.structure import contiguous_group, guards, main_read
 from warpfold.program.index import Var
 from warpfold.program.statement import Statement
 

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from warpfold.program import values
-from warpfold.program.index import Guard, Index, Nested, Var, term
+from warpfold.kernels.structure import guards
+from warpfold.program.index import Index, Nested, Var, term
 from warpfold.program.statement import Statement
-from warpfold.program.values import Where
 
 
 class Patterns(NamedTuple):
@@ -68,10 +67,6 @@ def knots(statement: Statement) -> Iterator[frozenset[Var]]:
             pending = [other for other in pending if other not in tied] + [knot.union(*tied)]
         else:
             yield knot
-
-
-def guards(statement: Statement) -> list[Guard]:
-    return [guard for part in values.walk(statement.value) if type(part) is Where for guard in part.guards]
 
 
 def _seams(statement: Statement, tile: Var) -> list[tuple[Index, int, str]]:

@@ -10,7 +10,7 @@ from warpfold.jit import targets
 from warpfold.kernels.cpu.blocking import align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
 from warpfold.kernels.cpu.lines import WAYS, is_reread, rows_compete
-from warpfold.kernels.cpu.streaming import STAGE_BYTES, is_streamed, outgrows_caches
+from warpfold.kernels.cpu.streaming import LEAST_STREAMED, STAGE_BYTES, is_streamed, outgrows_caches
 from warpfold.kernels.schedule import Inner, Phase, Schedule
 from warpfold.kernels.structure import LINE, ceil_power, floor_power, main_read, odd_lines
 from warpfold.program.index import Index, Var
@@ -45,9 +45,10 @@ def _repays_a_stage(statement: Statement, along: Var) -> bool:
     pitch, host = target.address.terms.get(along, 0), targets.host()
     if statement.sums or target.address.terms.get(across) != target.format.size or pitch <= 0:
         return False
-    competes = rows_compete(main_read(statement).address.terms.get(across, 1))
     if not host.streams_slowly:
-        return pitch % LINE != 0 and outgrows_caches(statement, 0 if host.has_slow_last_cache else 0.9)
+        is_early = host.has_slow_last_cache and target.span >= LEAST_STREAMED
+        return pitch % LINE != 0 and (is_early or is_streamed(statement, transposes=True))
+    competes = rows_compete(main_read(statement).address.terms.get(across, 1))
     is_irregular = competes or is_reread(statement) or not is_streamed(statement, transposes=True)
     return is_irregular and outgrows_caches(statement, 0.5)
 

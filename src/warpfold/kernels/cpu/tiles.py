@@ -9,7 +9,7 @@ from warpfold.kernels.cpu.copies import strided_sum
 from warpfold.kernels.cpu.groups import Cells, grouped
 from warpfold.kernels.cpu.lines import WAYS, has_whole_lines, is_large, rows_compete
 from warpfold.kernels.cpu.passes import LONGEST_RUN, SHORTEST_RUN
-from warpfold.kernels.cpu.patterns import guards, knots
+from warpfold.kernels.cpu.patterns import knots
 from warpfold.kernels.cpu.staged_tiles import staged_tiles
 from warpfold.kernels.cpu.streaming import is_streamed
 from warpfold.kernels.schedule import Loop, Schedule, Tiling
@@ -20,6 +20,7 @@ from warpfold.kernels.structure import (
     by_stride,
     ceil_power,
     floor_power,
+    guards,
     main_read,
     nearest_vars,
     widened,

@@ -40,7 +40,7 @@ def schedule(statement: Statement, sample: Sample) -> Schedule:
 
 
 def _rows_of_samples(sample: Sample, channels: int) -> int:
-    """For each thread, whose pixels share its matrix. With only one, channels would not be gathered as words."""
+    """For each thread, whose pixels share its matrix. With a single row, no load would serve several channels."""
     size = sample.source.format.size
     if sample.interpolation == "cubic":
         return 1 if sample.is_adjoint else 2

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from warpfold.kernels.cuda import sample_schedules
 from warpfold.kernels.cuda.hardware import SECTOR, THREADS, WARP
-from warpfold.kernels.cuda.patches import patches
+from warpfold.kernels.cuda.overlaps import overlapped
 from warpfold.kernels.cuda.shared_tiles import shared_tiles
 from warpfold.kernels.schedule import Loop, Phase, Schedule, Tiling
 from warpfold.kernels.shearing import overlap_of
@@ -17,7 +17,7 @@ from warpfold.kernels.structure import (
     by_stride,
     contiguous_group,
     floor_power,
-    guarded_vars,
+    guards,
     main_read,
     phase_period,
     slope,
@@ -43,8 +43,8 @@ def schedule(statement: Statement, buffers: Sequence[Buffer]) -> Schedule:
     if not statement.vars:  # one pixel
         return _flat(Tiling(statement), Var(1))
     read = main_read(statement)
-    if overlapping := patches(statement, read):
-        return overlapping
+    if patches := overlapped(statement, read):
+        return patches
     if (period := phase_period(read, statement.vars[-1]) or 0) >= WARP and statement.vars[-1].extent >= 8 * period:
         return _phases(statement, period, buffers)
     is_dense = _run(statement, read, 16 * THREADS) * read.format.size >= 64  # or a block wastes what it fetches
@@ -92,14 +92,18 @@ def _woven(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Sched
 def _is_scattered(statement: Statement, read: Read, is_dense: bool) -> bool:
     """Whether a warp or a block that writes consecutive cells would read much shorter runs than it could."""
     stride = slope(read.address, statement.vars[-1])
-    is_reread = read.span < statement.target.address.hi // 2  # and so comes from the cache
     if stride is None:
         return False
-    if is_reread and 0 < abs(stride) <= SECTOR // 2:
-        return abs(stride) == 4 * read.format.size == SECTOR // 2  # every fourth word takes four trips to the cache
+    if _is_reread(statement, read) and 0 < abs(stride) <= SECTOR // 2:
+        return (read.format.size, abs(stride)) == (4, 16)  # a load of every fourth word takes four trips to the cache
     by_warp = _run(statement, read, 4 * WARP)
     is_short = by_warp < min(8, 64 // read.format.size) or not is_dense
     return is_short and _run(statement, read, math.inf) >= max(min(16, 64 // read.format.size), 2 * by_warp)
+
+
+def _is_reread(statement: Statement, read: Read) -> bool:
+    """Whether most loads come from the cache."""
+    return 2 * read.span < statement.target.address.hi
 
 
 def _run(statement: Statement, read: Read, cells: float) -> int:
@@ -119,7 +123,7 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
     """Threads follow the target. Each stores a few vectors, along a variable that lets them share index work."""
     inner, size, most = statement.vars[-1], read.format.size, _most_lanes(statement, read)
     lanes = min(aligned_lanes(statement.target, inner, buffers), most)
-    is_reread = 2 * read.span < statement.target.address.hi
+    is_reread = _is_reread(statement, read)
     if lanes * size >= 8 and aligned_lanes(read, inner, buffers) >= lanes:
         return _unrolled(statement, read, inner, lanes, most // lanes * (1 + is_reread))
     # Long rows of narrow items are loaded as words and shifted. Otherwise each lane has its own load, and more
@@ -135,7 +139,7 @@ def _rows(statement: Statement, read: Read, buffers: Sequence[Buffer]) -> Schedu
         return _unrolled(statement, read, inner, lanes, cells // lanes)
     copies = THREAD_BYTES // (most * size)
     if lanes < most:
-        shares_guards = is_reread and bool(guarded_vars(statement))
+        shares_guards = is_reread and bool(guards(statement))
         return _across_rows(statement, most, max(copies, 1) * (1 + shares_guards))
     for var, stride in by_stride(read, _far_apart(statement)):
         if stride <= 4 * size <= 8 and var.extent <= MAX_STEP:  # neighbouring narrow taps share most of their loads
@@ -184,7 +188,7 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     tiling = Tiling(statement)
     apart = [var for var in _far_apart(statement) if var.extent >= copies]
     linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
-    guarded = guarded_vars(statement)
+    guarded = {var for guard in guards(statement) for var in guard.position.vars}
     # Copies that pass the same guards share those too. A channels-last fold's gain more by sharing patches.
     free = [] if overlap_of(statement, read) else [var for var in linear if var not in guarded]
     if copies > 1 and apart:

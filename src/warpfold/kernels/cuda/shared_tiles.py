@@ -16,7 +16,7 @@ from warpfold.program.values import Read
 
 MAX_CELLS, MAX_BYTES = 8192, 16384  # of a box
 MAX_LANES = 4
-WHOLE, WHOLE_IF_LARGE = 16, 128  # the longest axis that a box takes whole; the latter is doubled in the target's order
+WHOLE, WHOLE_IF_LARGE = (16, 16), (128, 256)  # the longest axis that a box takes whole: in the source, in the target
 EXACT = 63  # each such length is its own kernel, so longer ones are rounded up
 _SHARED_STEP = 9216  # the size of shared memory is compiled in, so it is rounded up to a multiple of this
 
@@ -29,13 +29,13 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
     in_source += [var for var in in_target if var not in in_source]
     is_large = statement.work() >= 4 << 20
     load_lanes, store_lanes = _lanes(read, in_source[0], buffers), _lanes(target, in_target[0], buffers)
-    if is_ragged := is_large and _is_ragged(target, in_target[0]):
-        store_lanes = 1  # so that a box can take the rows whole
+    if takes_rows := is_large and _is_ragged(target, in_target[0]):
+        store_lanes = 1  # vectors could not cover them whole
     granules = {in_source[0]: load_lanes}
     granules[in_target[0]] = max(store_lanes, granules.get(in_target[0], 1))
     most = min(MAX_CELLS if is_large and not statement.sums else MAX_CELLS // 2, MAX_BYTES // target.format.size)
     source_run = _source_run(read, target, store_lanes)
-    if is_ragged:
+    if takes_rows:
         source_run = min(source_run, floor_power(most // in_target[0].extent))
     sides = _box(in_source, in_target, granules, source_run, most, WHOLE_IF_LARGE if is_large else WHOLE)
 
@@ -57,7 +57,7 @@ def shared_tiles(statement: Statement, read: Read, buffers: Sequence[Buffer]) ->
 
 
 def _staged(order: Sequence[Var], stored_along: Var | None, lanes: int, target: Read) -> tuple[Read, int]:
-    """A box in shared memory, and its bytes. A thread reads `lanes` of its rows at once."""
+    """A box in shared memory, and its bytes. A thread reads `lanes` of its rows at once, which divide them."""
     address, stride = ix.ZERO, target.format.size
     for cell in order:
         rows = lanes if cell is stored_along else 1
@@ -81,7 +81,7 @@ def _joined_rows(statement: Statement, read: Read) -> Statement:
 
 def _is_ragged(target: Read, inner: Var) -> bool:
     """Whether the rows are only a tile or two long, and end inside sectors."""
-    return EXACT < inner.extent < 2 * WHOLE_IF_LARGE and inner.extent * target.format.size % SECTOR != 0
+    return EXACT < inner.extent < WHOLE_IF_LARGE[1] and inner.extent * target.format.size % SECTOR != 0
 
 
 def _source_run(read: Read, target: Read, store_lanes: int) -> int:
@@ -103,12 +103,12 @@ def _box(
     granules: dict[Var, int],
     source_run: int,
     cells: int,
-    whole: int,
+    whole: tuple[int, int],
 ) -> dict[Var, int]:
     """The sides of a box of up to `cells` cells, that covers `source_run` of them in the source's order."""
     sides = {var: granules.get(var, 1) for var in in_target}
-    for order, wanted in ((in_source, source_run), (in_target, cells), (in_source, cells)):
-        longest = 2 * whole if order is in_target and whole > WHOLE else whole
+    rounds = (in_source, source_run, whole[0]), (in_target, cells, whole[1]), (in_source, cells, whole[0])
+    for order, wanted, longest in rounds:
         for var in order:
             room = cells // math.prod(sides.values()) * sides[var]
             side = _side(var.extent, granules.get(var, 1), min(room, wanted), min(room, longest, max(2 * wanted, 8)))
@@ -119,7 +119,7 @@ def _box(
     for var in in_target:  # a few short sides would leave each thread too little to do
         room = cells // 2 // math.prod(sides.values())
         if sides[var] == 1 and room > 1:
-            sides[var] = _side(var.extent, 1, room, min(room, whole))
+            sides[var] = _side(var.extent, 1, room, min(room, whole[0]))
     return sides
 
 

@@ -1,7 +1,7 @@
 """The GPU's schedule for a channels-last fold, whose neighbouring cells read patches that lie far apart.
 
-Each thread adds up one cell, so that the patches that a block has begun stay in the level 1 cache. A block spans a few
-rows, which read the same patches.
+Each thread adds up one cell, so that the patches that a block has begun stay in the level 1 cache. Large patches are
+sheared. In an image a block spans a few rows, which read the same patches. The thresholds were fitted on an H100.
 """
 
 from __future__ import annotations
@@ -16,10 +16,10 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
 BLOCK_ROWS = 8
-MOST_CHANNELS = 16  # more are loaded as well in vectors
+MOST_CHANNELS = 16  # with more, the usual vectors along the channels are as fast
 
 
-def patches(statement: Statement, read: Read) -> Schedule | None:
+def overlapped(statement: Statement, read: Read) -> Schedule | None:
     if not (overlap := overlap_of(statement, read)):
         return None
     overlap = _with_whole_row(statement, read, overlap)
@@ -33,9 +33,8 @@ def patches(statement: Statement, read: Read) -> Schedule | None:
         loops, cells, side = [*map(Loop, statement.vars)], [], 1
     else:
         return None
-    return Schedule(
-        "rows", (_in_blocks(loops, THREADS // side) if has_rows else loops) + cells, [Phase(statement, Var(1))]
-    )
+    loops = _in_blocks(loops, THREADS // side) if has_rows else loops
+    return Schedule("rows", loops + cells, [Phase(statement, Var(1))])
 
 
 def _with_whole_row(statement: Statement, read: Read, overlap: Overlap) -> Overlap:
@@ -56,7 +55,7 @@ def _repays_shearing(overlap: Overlap, has_rows: bool) -> bool:
 def _crowds_the_cache(statement: Statement, read: Read, overlap: Overlap) -> bool:
     """Whether more cells for each thread would cost more in lines than they save in a stride's index work."""
     row, _, pitch, period = overlap
-    if pitch == period * (terms := terms_of(statement)):  # no stride
+    if pitch == period * (terms := terms_of(statement)):  # no stride, so a period is the channels
         return period <= (MOST_CHANNELS if terms > 4 else 1)
     has_vectors = read.address.terms.get(row[-1]) == read.format.size
     return not has_vectors and len(row) <= 2 and period <= 4 and pitch * read.format.size >= SECTOR * period
