@@ -189,7 +189,7 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     apart = [var for var in _far_apart(statement) if var.extent >= copies]
     linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
     guarded = {var for guard in guards(statement) for var in guard.position.vars}
-    # Copies that pass the same guards share those too. A channels-last fold's gain more by sharing patches.
+    # Copies that pass the same guards share those too. In a channels-last fold they gain more by sharing patches.
     free = [] if overlap_of(statement, read) else [var for var in linear if var not in guarded]
     if copies > 1 and apart:
         return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((free or linear or apart)[-1], copies))
