@@ -113,7 +113,8 @@ def test_a_stage_of_grouped_or_bordered_rows(backend, rng, name, staging_rows):
     [
         ("sapphirerapids", (2, 1001, 777), True),
         ("sapphirerapids", (2, 1008, 777), False),  # The result's rows are whole lines.
-        ("sapphirerapids", (1, 1001, 777), False),
+        ("sapphirerapids", (1, 1001, 777), False),  # It is small.
+        ("sapphirerapids", (700, 33, 65), False),  # Its rows are near each other.
         ("znver5", (2, 1001, 777), False),  # It fits a fast cache.
         ("znver5", (6, 1001, 777), True),
     ],

@@ -20,6 +20,7 @@ SOURCE_BYTES = 256  # that a task reads of each row, counted in the wider of its
 TARGET_BYTES = 1024  # that it writes of each row
 WHOLE_ROW = 1536  # up to which it writes all of a row instead
 SHORTEST_ROW = 2 * LINE  # that repays a stage
+FAR_ROWS = 128  # items apart in the target
 ROWS_STAGE_BYTES = 144 << 10
 
 
@@ -47,10 +48,16 @@ def _repays_a_stage(statement: Statement, along: Var) -> bool:
         return False
     if not host.streams_slowly:
         is_early = host.has_slow_last_cache and target.span >= LEAST_STREAMED
-        return pitch % LINE != 0 and (is_early or is_streamed(statement, transposes=True))
+        return _is_ragged(statement, pitch) and (is_early or is_streamed(statement, transposes=True))
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
     is_irregular = competes or is_reread(statement) or not is_streamed(statement, transposes=True)
     return is_irregular and outgrows_caches(statement, 0.5)
+
+
+def _is_ragged(statement: Statement, pitch: int) -> bool:
+    """Whether tiles would split the target's lines. Near rows, odd pixels and frames were slower through a stage."""
+    size = statement.target.format.size
+    return pitch % LINE != 0 and pitch >= FAR_ROWS * size and size == ceil_power(size) and not is_reread(statement)
 
 
 def _rows_join(groups: Grouped) -> bool:
