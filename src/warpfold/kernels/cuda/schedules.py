@@ -187,12 +187,8 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     """Vectors along `inner`, in `copies` that lie at least a warp's store apart."""
     tiling = Tiling(statement)
     apart = [var for var in _far_apart(statement) if var.extent >= copies]
-    linear = [var for var in apart if all(var is atom or var not in atom.vars for atom in read.address.terms)]
-    guarded = {var for guard in guards(statement) for var in guard.position.vars}
-    # Copies that pass the same guards share those too. In a channels-last fold they gain more by sharing patches.
-    free = [] if overlap_of(statement, read) else [var for var in linear if var not in guarded]
     if copies > 1 and apart:
-        return _flat(tiling, tiling.tile(inner, lanes), tiling.tile((free or linear or apart)[-1], copies))
+        return _flat(tiling, tiling.tile(inner, lanes), tiling.tile(_cheapest(statement, read, apart), copies))
     var = max(statement.vars, key=lambda var: var.extent)
     gap = var.extent // (max(copies, 1) * WARP * lanes) * WARP * lanes
     if copies <= 1 or gap < 4 * WARP * lanes:
@@ -200,6 +196,15 @@ def _unrolled(statement: Statement, read: Read, inner: Var, lanes: int, copies: 
     rest, copy = Var(var.extent - gap * (copies - 1)), Var(copies)
     tiling = Tiling(statement.rewrite(var, Index(0, {rest: 1, copy: gap}), [rest]))
     return _flat(tiling, tiling.tile(rest if var is inner else inner, lanes), copy)
+
+
+def _cheapest(statement: Statement, read: Read, choices: Sequence[Var]) -> Var:
+    """The variable along which copies share the most index work."""
+    linear = [var for var in choices if all(var is atom or var not in atom.vars for atom in read.address.terms)]
+    guarded = {var for guard in guards(statement) for var in guard.position.vars}
+    # Copies that pass the same guards share those too. In a channels-last fold they gain more by sharing patches.
+    free = [] if overlap_of(statement, read) else [var for var in linear if var not in guarded]
+    return (free or linear or choices)[-1]
 
 
 def _far_apart(statement: Statement) -> list[Var]:
