@@ -51,7 +51,7 @@ def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
     def wastes_little(wider: int) -> bool:
         if is_seamed:
             return extent >= 64 * wider
-        return extent >= 16 * wider or (is_large(statement) and extent % wider == 0)
+        return extent >= 16 * wider or extent % wider == 0 if is_large(statement) else extent >= wider
 
     # Twice as many fill a line, unless a cast narrows the items. More are slower where they gain no streaming.
     if 2 * lanes < whole and wastes_little(whole):
