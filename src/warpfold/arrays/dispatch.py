@@ -88,8 +88,11 @@ def trace(builder: Builder, arrays: Sequence[Any], arguments: tuple[Any, ...], o
 
 
 def as_arrays(builder: Builder, given: Sequence[Any]) -> tuple[Array, ...]:
-    with blame(name_of(builder)):
-        return tuple([x if library_of(x) else _converted(x) for x in given])
+    try:
+        return tuple([x if type(x) in libraries or library_of(x) else _converted(x) for x in given])
+    except (TypeError, ValueError):
+        with blame(name_of(builder)):  # only now, since a matrix that is a list comes here on every call
+            raise
 
 
 def _converted(x: Any) -> Array:
@@ -114,11 +117,12 @@ def _signatures(arrays: Sequence[Array], out: Array | None) -> Key:
     return signatures
 
 
-def _call_slowly(builder: Builder, given: tuple[Any, ...], arguments: tuple[Any, ...], out: Any) -> Any:
-    for candidate in (*given, out):
+def _call_slowly(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any, ...], out: Any) -> Any:
+    for candidate in (*arrays, out):
         if isinstance(candidate, Tracer):
-            return candidate.take_call(builder, given, arguments, out)
-    arrays = given if all(type(x) in libraries for x in given) else as_arrays(builder, given)
+            return candidate.take_call(builder, arrays, arguments, out)
+    if not all(map(libraries.__contains__, map(type, arrays))):
+        return call(builder, as_arrays(builder, arrays), arguments, out)
     key = _key(builder, arrays, arguments, out)
     plan = _plans.get(key)
     if plan is None:

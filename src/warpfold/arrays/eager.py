@@ -192,20 +192,25 @@ def matrix_checks(
 
 def _matrix_check(step: Matrices, used: list[int], recipe: Recipe, arrays: Sequence[Array], looks: bool) -> MatrixCheck:
     (given,) = step.operands
-    is_few, first = 0 < math.prod(given.shape[:-2]) <= _FEW_MATRICES, used[0]
-    library = _eager_library(arrays[first]) if type(given) is Input else numpy_arrays.LIBRARY
-
-    def check(matrices: Array) -> bool:
-        if not (is_few and is_plainly_usable(library.host_lists(matrices), step.invert)):
-            step.check(library.host_view(matrices))
-        return looks and are_upright(library.host_view(matrices))
-
     if type(given) is Input:
-        return lambda arrays: check(arrays[first])
+        return _stack_check(step, used[0], _eager_library(arrays[used[0]]), looks)
     views = [(k, _eager_library(arrays[k]).host_view) for k in used]
     part = Recipe(recipe.name, tuple([recipe.inputs[k] for k in used]), (given,))
     compute = plan(part, [view(arrays[position]) for position, view in views], None)
-    return lambda arrays: check(compute([view(arrays[position]) for position, view in views], None))
+    check = _stack_check(step, 0, numpy_arrays.LIBRARY, looks)
+    return lambda arrays: check([compute([view(arrays[position]) for position, view in views], None)])
+
+
+def _stack_check(step: Matrices, position: int, library: EagerLibrary, looks: bool) -> MatrixCheck:
+    is_few, as_lists = 0 < math.prod(step.shape[:-2]) <= _FEW_MATRICES, library.host_lists()
+
+    def check(arrays: Sequence[Array]) -> bool:
+        matrices = arrays[position]
+        if not (is_few and is_plainly_usable(as_lists(matrices), step.invert)):
+            step.check(library.host_view(matrices))
+        return looks and are_upright(library.host_view(matrices))
+
+    return check
 
 
 def _eager_library(x: Array) -> EagerLibrary:

@@ -91,9 +91,9 @@ class EagerLibrary(Library):
         """The values of an array in host memory."""
         raise NotImplementedError
 
-    def host_lists(self, x: Array) -> Any:
-        """The same as nested lists."""
-        return self.host_view(x).tolist()
+    def host_lists(self) -> Callable[[Array], Any]:
+        """The quickest way to the same as nested lists."""
+        return lambda x: self.host_view(x).tolist()
 
     def is_writable(self, x: Array) -> bool:
         return True

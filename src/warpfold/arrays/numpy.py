@@ -39,6 +39,9 @@ class NumPy(EagerLibrary):
     def host_view(self, x: Array) -> NDArray[Any]:
         return np.asarray(x)
 
+    def host_lists(self) -> Callable[[Array], Any]:
+        return np.ndarray.tolist
+
     def is_writable(self, x: Array) -> bool:
         return bool(x.flags.writeable)
 

@@ -53,7 +53,7 @@ def are_upright(given: NDArray[Any]) -> bool:
     """Whether a stack is of 2-D matrices that only scale and shift. Most that are not are found out at once."""
     if given.shape[-1] != 3 or not given.size or given.item(1):
         return False
-    return not (given[..., 0, 1].any() or given[..., 1, 0].any())
+    return not (np.count_nonzero(given[..., 0, 1]) or np.count_nonzero(given[..., 1, 0]))
 
 
 def check(given: NDArray[Any], invert: bool) -> None:

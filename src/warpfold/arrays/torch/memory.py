@@ -135,8 +135,8 @@ class Tensors(EagerLibrary):
         x = x.detach().resolve_conj().resolve_neg()
         return x.unsqueeze(-1).view(torch.uint8).numpy().view(dtype)[..., 0]  # type: ignore[no-any-return]
 
-    def host_lists(self, x: Array) -> Any:
-        return x.tolist()
+    def host_lists(self) -> Callable[[Array], Any]:
+        return torch.Tensor.tolist
 
     def is_writable(self, x: Array) -> bool:
         return not x.is_inference() or torch.is_inference_mode_enabled()
