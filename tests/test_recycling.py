@@ -103,6 +103,20 @@ def test_a_tensor_is_as_good_as_new(spoil):
     assert torch.equal(y.resize_(2 * len(X))[: len(X)], x.roll(2))
 
 
+def test_a_tensor_takes_nothing_from_the_last_one_in_its_memory():
+    x, addresses = torch.tensor(X), set()
+    wf.roll(x, 1)
+    for dtype, is_inference in (torch.int32, True), (torch.int32, False), (torch.int8, False), (torch.int8, True):
+        with torch.inference_mode(is_inference):
+            y = wf.roll(x.view(dtype).view(1, -1), 4, 1)
+        assert y.is_inference() == is_inference and y.is_contiguous()
+        assert is_inference or (y._version, y.add_(0)._version) == (0, 1)
+        assert torch.equal(y, x.view(dtype).roll(4)[None]) and y.dtype == dtype
+        addresses.add(y.data_ptr())
+        del y
+    assert len(addresses) == len(recycling._shelf.blocks) == 1
+
+
 @LIBRARIES
 def test_threads_never_share_a_block(x):
     def work(shift):

@@ -30,11 +30,11 @@ _SET_HANDLER = 304  # in NumPy's table of C functions
 
 
 def allocator(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Callable[[], Any]:
-    fresh = partial(np.empty, shape, dtype)
-    if math.prod(shape) * dtype.itemsize < recycling.LARGE or dtype.kind == "U":  # NumPy wants strings zeroed
+    fresh, size = partial(np.empty, shape, dtype), math.prod(shape) * dtype.itemsize
+    if size < recycling.LARGE or dtype.kind == "U":  # NumPy wants strings zeroed
         return fresh
     _functions()  # now, since LLVM aborts if it finds no memory later
-    recycled = recycling.allocator(_Block, shape, dtype, fresh)
+    recycled = recycling.allocator(_Block, size, (shape, dtype), fresh)
     # A program that has set an allocator of its own wants that memory.
     return lambda: recycled() if multiarray.get_handler_name() == "default_allocator" else fresh()
 
@@ -50,9 +50,10 @@ class _Block(recycling.Block):
         return sys.getrefcount(self._handler) == self._references  # an array refers to its allocator
 
     def address(self) -> int:
-        return int(self.array((self.size,), np.uint8).ctypes.data)  # that array's memory becomes the spare
+        return int(self.array((self.size, np.uint8)).ctypes.data)  # that array's memory becomes the spare
 
-    def array(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def array(self, layout: tuple[Any, Any]) -> Any:
+        shape, dtype = layout
         context = contextvars.Context()  # so that not even an interrupt can leave the allocator current
         context.run(self._set_handler, self._handler)
         return context.run(np.empty, shape, dtype)

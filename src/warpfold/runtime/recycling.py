@@ -10,7 +10,6 @@ from __future__ import annotations
 import _thread
 import atexit
 import collections
-import contextlib
 import ctypes
 import math
 import mmap
@@ -50,7 +49,7 @@ class Block(ABC):
         """Of the memory, while it is free and intact."""
 
     @abstractmethod
-    def array(self, shape: tuple[int, ...], dtype: Any) -> Any:
+    def array(self, layout: Any) -> Any:
         """An array that owns this memory, like any other."""
 
 
@@ -125,18 +124,18 @@ os.register_at_fork(after_in_child=_shelf.__init__)  # type: ignore[misc]  # a c
 atexit.register(_shelf.close)
 
 
-def allocator(kind: type[Block], shape: tuple[int, ...], dtype: Any, fresh: Callable[[], Any]) -> Callable[[], Any]:
-    """Makes large arrays as `fresh` does, in recycled memory where that pays."""
-    size = math.prod(shape) * dtype.itemsize
+def allocator(kind: type[Block], size: int, layout: Any, fresh: Callable[[], Any]) -> Callable[[], Any]:
+    """Makes large arrays as `fresh` does, in recycled memory where that pays. Each kind has its own `layout`."""
 
     def allocate() -> Any:
-        with contextlib.suppress(MemoryError, RuntimeError):  # PyTorch's is the second
+        try:
             if size > MAX_BYTES or (block := _shelf.take(kind, size)) is None:
                 return fresh()
-            array = block.array(shape, dtype)
+            array = block.array(layout)
             _shelf.put(block)
             return array
-        _shelf.forget()
+        except (MemoryError, RuntimeError):  # PyTorch's is the second
+            _shelf.forget()
         return fresh()
 
     return allocate

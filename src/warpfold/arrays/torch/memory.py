@@ -118,7 +118,7 @@ class Tensors(EagerLibrary):
             recycling.prefer_huge_pages(result.data_ptr(), size)
             return result
 
-        return recycling.allocator(_Block, shape, torch_dtype(dtype), allocate_huge)
+        return recycling.allocator(_Block, size, (tuple(shape), row_major(shape), torch_dtype(dtype)), allocate_huge)
 
     def gpu(self, like: Array) -> Gpu:
         device = like.device
@@ -146,11 +146,10 @@ class Tensors(EagerLibrary):
 
 
 class _Block(recycling.Block):
-    _empty = staticmethod(partial(guards._empty_strided_cpu, (0,), (1,)))  # type: ignore[attr-defined]
-
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self._storage = _allocator(_CPU, (size,), torch.uint8)().untyped_storage()
+        self._model = _allocator(_CPU, (size,), torch.uint8)()  # results take its dtype and storage, and nothing else
+        self._storage = self._model.untyped_storage()
         self._address, self._idle = self._storage.data_ptr(), self._users()
 
     def _users(self) -> tuple[int, int]:
@@ -168,9 +167,12 @@ class _Block(recycling.Block):
     def address(self) -> int:
         return int(self._address)
 
-    def array(self, shape: Shape, dtype: torch.dtype) -> Array:
-        with torch._C.DisableTorchFunction(), torch._C._AutoDispatchBelowADInplaceOrView():  # it is new, not changed
-            return self._empty(dtype).set_(self._storage, 0, shape)
+    def array(self, layout: tuple[Shape, Shape, torch.dtype]) -> Array:
+        shape, strides, dtype = layout
+        if self._model.dtype != dtype:
+            with torch._C.DisableTorchFunction():
+                self._model = _allocator(_CPU, (0,), dtype)().set_(self._storage)
+        return guards._reinterpret_tensor(self._model, shape, strides, 0)  # type: ignore[attr-defined]
 
 
 def _allocator(device: torch.device, shape: Shape, dtype: torch.dtype) -> Callable[[], Array]:
