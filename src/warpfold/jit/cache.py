@@ -83,6 +83,11 @@ def host_function(key: Hashable, generate: Generator, *, counted: bool = True, o
         return _addresses[key]
 
 
+def support_function(key: Hashable, generate: Generator) -> int:
+    """The same for code that is no kernel. Optimising it would save nanoseconds, and double a first call's time."""
+    return host_function(key, generate, counted=False, optimizes=False)
+
+
 @uses_llvm
 def _load(key: Hashable, name: str, code: bytes) -> None:
     engine = _engine()

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from numpy._core import multiarray
 
-from warpfold.jit.cache import host_function
+from warpfold.jit.cache import support_function
 from warpfold.jit.function import VOID, Function
 from warpfold.jit.value import I64, POINTER, Value
 from warpfold.runtime import recycling
@@ -64,7 +64,7 @@ def _functions() -> tuple[Callable[[int], object], Callable[[object], object]]:
     """Ours that makes an allocator, and NumPy's that makes one current in this context."""
     opened = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
     table = opened(("PyCapsule_GetPointer", ctypes.pythonapi))(multiarray._ARRAY_API, None)
-    address = host_function(("allocator",), _generate, counted=False)
+    address = support_function(("allocator",), _generate)
     new_handler = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_size_t)(address)
     return new_handler, ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.py_object)(table[_SET_HANDLER])
 

@@ -78,7 +78,7 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 def _definition() -> Any:
     """The launcher's PyMethodDef."""
     key = "launcher", object.__basicsize__, bytes.__basicsize__
-    address = code_cache.host_function(key, _generate, counted=False)
+    address = code_cache.support_function(key, _generate)
     fast_call = 0x80
     definition = (ctypes.c_void_p * 4)(
         ctypes.cast(ctypes.c_char_p(b"launch"), ctypes.c_void_p), address, fast_call, None

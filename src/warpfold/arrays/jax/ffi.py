@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from llvmlite import ir
 
 from warpfold.jit import value
-from warpfold.jit.cache import host_function
+from warpfold.jit.cache import support_function
 from warpfold.jit.exclusive import lock, uses_llvm
 from warpfold.jit.function import VOID, Function
 
@@ -155,4 +155,4 @@ def handler(name: str, run: Callable[[Frame], None]) -> int:
 
     with lock:
         uses_llvm(llvm.add_symbol)(name, ctypes.addressof(links))
-        return host_function(("XLA handler", name), generate, counted=False)
+        return support_function(("XLA handler", name), generate)
