@@ -19,6 +19,7 @@ from warpfold.program.index import Nested
 from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
+FEWEST_ALIGNED = 12  # tiles in a row that repay the extra one that aligning them takes
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
 ROWS, TARGET_ROWS = Box(1024, 1024, scattered=2 * PAGE), Box(0, PAGE)
@@ -101,13 +102,13 @@ def _box_of_sums(walk: Walk) -> Box:
 
 
 def align(tiling: Tiling, access: Read, transposes: bool) -> bool:
-    """Start the tiles along a row of `access` on cache lines, if there are enough of them to repay the extra one."""
+    """Start the tiles along a row of `access` on cache lines, if there are enough of them."""
     terms, size = access.address.terms, access.format.size
     for var in tiling.statement.vars:
         loop = tiling.loops.get(var)
         if loop and loop.along is None and terms.get(var) == size and loop.step * size % LINE == 0:
             # The rows of one tile can only be aligned together.
-            aligned = loop.count >= 12 and (not transposes or has_whole_lines(access, var))
+            aligned = loop.count >= FEWEST_ALIGNED and (not transposes or has_whole_lines(access, var))
             tiling.loops[var] = loop._replace(along=access.buffer, aligned=LINE * aligned)
             return aligned
     return False

@@ -7,7 +7,7 @@ it streams each of those to the target.
 from __future__ import annotations
 
 from warpfold.jit import targets
-from warpfold.kernels.cpu.blocking import align, fresh_source
+from warpfold.kernels.cpu.blocking import FEWEST_ALIGNED, align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
 from warpfold.kernels.cpu.lines import WAYS, is_reread, rows_compete
 from warpfold.kernels.cpu.streaming import LEAST_STREAMED, STAGE_BYTES, is_streamed, outgrows_caches
@@ -50,7 +50,8 @@ def _repays_a_stage(statement: Statement, along: Var) -> bool:
         is_early = host.has_slow_last_cache and target.span >= LEAST_STREAMED
         return _is_ragged(statement, pitch) and (is_early or is_streamed(statement, transposes=True))
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
-    is_irregular = competes or is_reread(statement) or not is_streamed(statement, transposes=True)
+    is_short = pitch == across.extent * target.format.size < FEWEST_ALIGNED * LINE  # only a stage aligns such rows
+    is_irregular = competes or is_short or is_reread(statement) or not is_streamed(statement, transposes=True)
     return is_irregular and outgrows_caches(statement, 0.5)
 
 

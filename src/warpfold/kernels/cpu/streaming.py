@@ -32,7 +32,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     if statement.target.span < LEAST_STREAMED or LINE % statement.target.format.size:
         return False
     is_slow = targets.host().streams_slowly
-    is_evicted = overflows(statement, 1.06 if is_slow else 0.9)
+    is_evicted = overflows(statement, 0.85)
     if not transposes:  # slow streams cost most where nearly all of the memory is written
         return is_evicted and not (is_slow and is_reread(statement))
     nearest = by_stride(main_read(statement), statement.vars)[:1]
