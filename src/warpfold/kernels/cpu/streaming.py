@@ -73,9 +73,9 @@ def fills_lines(phase: Phase, period: int) -> bool:
 
 
 def dwarfs_caches(statement: Statement) -> bool:
-    """Whether it is far too large for the caches. Where streams are slow, a small source makes that larger."""
+    """Whether it is clearly too large for the caches. Where streams are slow, a small source makes that larger."""
     waits = targets.host().streams_slowly and main_read(statement).span < statement.target.span
-    return outgrows_caches(statement, 3 if waits else 1.5)
+    return outgrows_caches(statement, 3 if waits else 1.15)
 
 
 def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
