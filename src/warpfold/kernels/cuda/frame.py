@@ -125,7 +125,7 @@ def _box(counters: Sequence[Counter]) -> int:
 
 def _upright(place: Value, box: int, width: int) -> Value:
     """Places dealt in narrow columns instead of rows. Where a warp turns rows into columns, fewer lines are read."""
-    narrow = min(width, 8)
+    narrow = max(min(width, 8), width // 2)  # narrower stores would cost more than that saves
     row, column = place >> _log2(narrow) & box // width - 1, place >> _log2(narrow * box // width)
     return row * width + column * narrow + (place & narrow - 1)
 
