@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import platform
 import re
 import shutil
@@ -23,7 +24,7 @@ from tests.samples import SAMPLES
 from tests.schedules import AS_IF_LARGE, LARGE, SCHEDULES, STAGED_IN_ROWS
 from warpfold.jit import cache, targets
 from warpfold.kernels.abstraction import abstract
-from warpfold.kernels.cpu import frame, schedules, staged_tiles, streaming
+from warpfold.kernels.cpu import blocking, frame, schedules, staged_tiles, streaming
 from warpfold.launch import executable
 from warpfold.program.derivatives import jvp, vjp
 from warpfold.runtime import caches, cuda, numpy_blocks, pool
@@ -111,25 +112,34 @@ def test_a_stage_of_grouped_or_bordered_rows(backend, rng, name, staging_rows):
 @pytest.mark.parametrize(
     ("cpu", "shape", "is_staged"),
     [
-        ("sapphirerapids", (2, 1001, 777), True),
-        ("sapphirerapids", (2, 1008, 777), False),  # The result's rows are whole lines.
-        ("sapphirerapids", (1, 1001, 777), False),  # It is small.
-        ("sapphirerapids", (700, 33, 65), False),  # Its rows are near each other.
-        ("znver5", (2, 1001, 777), False),  # It fits a fast cache.
         ("znver5", (6, 1001, 777), True),
+        ("znver5", (6, 1008, 777), False),  # The result's rows are whole lines.
+        ("znver5", (2, 1001, 777), False),  # It fits the cache.
+        ("znver5", (2100, 33, 65), False),  # Its rows are near each other.
+        ("znver3", (6, 1008, 777), False),
+        ("znver3", (32, 48, 3000), True),  # Its rows are too short to align.
     ],
 )
-def test_ragged_transpositions_are_staged_where_streams_are_fast(rng, cpu, shape, is_staged):
+def test_which_transpositions_are_staged(rng, cpu, shape, is_staged):
+    schedule = transposition_on(rng, cpu, shape)
+    assert bool(schedule.inner and schedule.inner.stage) == is_staged
+
+
+@pytest.mark.parametrize(("shape", "is_cached"), [((2, 1008, 777), True), ((6, 1008, 777), False)])
+def test_tasks_are_small_while_a_slow_cache_holds_the_arrays(rng, shape, is_cached):
+    slow, fast = (transposition_on(rng, cpu, shape).loops for cpu in ("sapphirerapids", "znver5"))
+    assert (math.prod(loop.block or 1 for loop in slow) < math.prod(loop.block or 1 for loop in fast)) == is_cached
+
+
+def transposition_on(rng, cpu, shape):
+    """Checks it, as planned for that CPU with 32 MB of cache, and gives its schedule."""
     other = types.SimpleNamespace(host=lambda: targets.host()._replace(cpu=cpu))
-    settings = [
-        (staged_tiles, "targets", other),
-        (streaming, "targets", other),
-        (caches, "last_level_bytes", lambda: 32 << 20),
-    ]
+    settings = [(module, "targets", other) for module in (blocking, staged_tiles, streaming)]
+    settings.append((caches, "last_level_bytes", lambda: 32 << 20))
     x = generate.bits(rng, shape, "float32")
     with backends.planning_with(*settings), backends.schedules_chosen() as chosen:
         assert_same(wf.permute(x, (0, 2, 1)), x.transpose(0, 2, 1))
-    assert bool(chosen[0].inner and chosen[0].inner.stage) == is_staged
+    return chosen[0]
 
 
 def test_caches_that_cpus_share_count_once(tmp_path, monkeypatch):

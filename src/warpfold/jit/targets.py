@@ -55,7 +55,7 @@ class Target(NamedTuple):
 
     @property
     def has_slow_last_cache(self) -> bool:
-        """Whether a core writes to it little faster than to memory, as in Intel's servers."""
+        """Whether a core reaches it little faster than memory, as in Intel's servers."""
         return self.cpu.endswith(("rapids", "-server")) or self.cpu in ("skylake-avx512", "cascadelake", "cooperlake")
 
     @property

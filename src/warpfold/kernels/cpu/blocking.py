@@ -7,10 +7,12 @@ which the hardware's prefetchers cannot foresee.
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
+from warpfold.jit import targets
 from warpfold.kernels.cpu import streaming
 from warpfold.kernels.cpu.boxes import Box, Walk
-from warpfold.kernels.cpu.lines import HORIZON, PAGE, has_whole_lines, is_large, is_reread, rows_compete
+from warpfold.kernels.cpu.lines import HORIZON, PAGE, has_whole_lines, is_large, is_reread, overflows, rows_compete
 from warpfold.kernels.cpu.passes import in_passes
 from warpfold.kernels.cpu.sweeps import sweep_of
 from warpfold.kernels.schedule import Inner, Phase, Schedule, Tiling
@@ -22,9 +24,19 @@ from warpfold.program.values import Read
 FEWEST_ALIGNED = 12  # tiles in a row that repay the extra one that aligning them takes
 REVISITED = 512 << 10  # bytes of a source that stay cached until they are read again
 SUMMED = 64 << 10  # bytes that a task adds up; those of the next are prefetched, and both must stay cached
-ROWS, TARGET_ROWS = Box(1024, 1024, scattered=2 * PAGE), Box(0, PAGE)
-TILES, STREAMED_TILES, COMPETING_TILES = Box(512, 256), Box(1024, 128), Box(768, 0)
-REREAD_TILES = Box(LINE, 1024)
+TARGET_ROWS, REREAD_TILES = Box(0, PAGE), Box(LINE, 1024)
+
+
+class Boxes(NamedTuple):
+    rows: Box
+    tiles: Box
+    streamed_tiles: Box
+    competing_tiles: Box
+
+
+# Memory wants long runs. A slow level 3 cache does not, and gains if a task and the next both fit level 1.
+LONG = Boxes(Box(1024, 1024, scattered=2 * PAGE), Box(512, 256), Box(1024, 128), Box(768, 0))
+SHORT = Boxes(Box(512, 512), Box(128, 64), Box(128, 128), Box(256, 0))
 
 
 def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False, period: int = 1) -> Schedule:
@@ -53,12 +65,13 @@ def blocked(name: str, tiling: Tiling, phase: Phase, *, transposes: bool = False
     if not streams and streaming.is_copy(statement, phase):
         loops = walk.in_tasks(tiling.loops, streaming.COPIED)
         return Schedule(name, list(loops.values()), [phase], inner=Inner(1, "copied"))
+    boxes = SHORT if targets.host().has_slow_last_cache and not overflows(statement, streaming.NEARLY_FULL) else LONG
     if statement.sums:
         box = _box_of_sums(walk)
     elif transposes:
-        box = STREAMED_TILES if streams and is_aligned else _box_of_tiles(statement, walk.read)
+        box = boxes.streamed_tiles if streams and is_aligned else _box_of_tiles(statement, walk.read, boxes)
     else:  # a source that stays cached leaves the target as the only stream
-        box = ROWS if sources or walk.revisited > REVISITED else TARGET_ROWS
+        box = boxes.rows if sources or walk.revisited > REVISITED else TARGET_ROWS
     streamed = streaming.store_bytes(transposes=transposes, is_aligned=is_aligned) if streams else 0
     schedule = plain._replace(loops=list(walk.in_tasks(tiling.loops, box).values()), streamed_bytes=streamed)
     if transposes or statement.sums:
@@ -83,16 +96,16 @@ def _horizon(read: Read, phase: Phase) -> int:
     return max([HORIZON, *[read.address.terms.get(var, 0) * var.extent for var in phase.unrolled]])
 
 
-def _box_of_tiles(statement: Statement, read: Read) -> Box:
+def _box_of_tiles(statement: Statement, read: Read, boxes: Boxes) -> Box:
     """The caches hold few competing rows, so a task takes one tile of them, unless that splits short rows.
 
     If the rows overlap, as a signal's frames do, the target is most of the memory. Then it takes one line of each.
     """
     across = statement.vars[-1]
-    is_long = is_large(statement) and across.extent * statement.target.format.size > 2 * TILES.target
+    is_long = is_large(statement) and across.extent * statement.target.format.size > 2 * boxes.tiles.target
     if not (is_long and rows_compete(read.address.terms.get(across, 1))):
-        return TILES
-    return REREAD_TILES if is_reread(statement) else COMPETING_TILES
+        return boxes.tiles
+    return REREAD_TILES if is_reread(statement) else boxes.competing_tiles
 
 
 def _box_of_sums(walk: Walk) -> Box:

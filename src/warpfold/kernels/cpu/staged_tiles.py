@@ -10,7 +10,7 @@ from warpfold.jit import targets
 from warpfold.kernels.cpu.blocking import FEWEST_ALIGNED, align, fresh_source
 from warpfold.kernels.cpu.groups import Grouped, grouped
 from warpfold.kernels.cpu.lines import WAYS, is_reread, rows_compete
-from warpfold.kernels.cpu.streaming import LEAST_STREAMED, STAGE_BYTES, is_streamed, outgrows_caches
+from warpfold.kernels.cpu.streaming import NEARLY_FULL, STAGE_BYTES, is_streamed, outgrows_caches
 from warpfold.kernels.schedule import Inner, Phase, Schedule
 from warpfold.kernels.structure import LINE, ceil_power, floor_power, main_read, odd_lines
 from warpfold.program.index import Index, Var
@@ -41,14 +41,13 @@ def staged_tiles(statement: Statement, along: Var, width: int) -> Schedule | Non
 
 
 def _repays_a_stage(statement: Statement, along: Var) -> bool:
-    """If it would not stay in fast caches, unless its rows are so regular that plain tiles stream as well."""
+    """If it would not stay in the caches, unless its rows are so regular that plain tiles stream as well."""
     (*_, across), target, _ = statement
-    pitch, host = target.address.terms.get(along, 0), targets.host()
+    pitch = target.address.terms.get(along, 0)
     if statement.sums or target.address.terms.get(across) != target.format.size or pitch <= 0:
         return False
-    if not host.streams_slowly:
-        is_early = host.has_slow_last_cache and target.span >= LEAST_STREAMED
-        return _is_ragged(statement, pitch) and (is_early or is_streamed(statement, transposes=True))
+    if not targets.host().streams_slowly:
+        return _is_ragged(statement, pitch) and outgrows_caches(statement, NEARLY_FULL)
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
     is_short = pitch == across.extent * target.format.size < FEWEST_ALIGNED * LINE  # only a stage aligns such rows
     is_irregular = competes or is_short or is_reread(statement) or not is_streamed(statement, transposes=True)

@@ -15,6 +15,7 @@ from warpfold.program.statement import Statement
 from warpfold.program.values import Read
 
 LEAST_STREAMED = 4 << 20
+NEARLY_FULL = 0.85  # of the caches, which others use too
 # Stores in the target's order are merged into lines again, so they stream in pieces that any array is aligned for.
 PIECE = 16
 LEAST_STAGED, STAGE_BYTES = 1024, 16384
@@ -32,7 +33,7 @@ def is_streamed(statement: Statement, *, transposes: bool) -> bool:
     if statement.target.span < LEAST_STREAMED or LINE % statement.target.format.size:
         return False
     is_slow = targets.host().streams_slowly
-    is_evicted = overflows(statement, 0.85)
+    is_evicted = overflows(statement, NEARLY_FULL)
     if not transposes:  # slow streams cost most where nearly all of the memory is written
         return is_evicted and not (is_slow and is_reread(statement))
     nearest = by_stride(main_read(statement), statement.vars)[:1]
