@@ -66,6 +66,20 @@ def test_memory_that_anything_refers_to_is_left_alone(x, hold, read):
     assert_same(read(held), np.roll(X, 1))
 
 
+@pytest.mark.parametrize("hold", [lambda y: y, torch.Tensor.untyped_storage])
+def test_a_mode_that_keeps_what_it_sees_does_not_free_a_block(hold):
+    class Keeper(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            kept.append((args, result := function(*args, **kwargs or {})))
+            return result
+
+    x, kept = torch.tensor(X), []
+    with Keeper():
+        held = hold(recycled(x))
+    kept.clear()
+    assert wf.roll(x, 2).data_ptr() != held.data_ptr()
+
+
 def test_an_array_owns_its_data_and_can_be_resized():
     for length in (5, 2 * len(X)):
         y = recycled(X)

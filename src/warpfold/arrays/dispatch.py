@@ -122,7 +122,7 @@ def _call_slowly(builder: Builder, arrays: tuple[Any, ...], arguments: tuple[Any
         if isinstance(candidate, Tracer):
             return candidate.take_call(builder, arrays, arguments, out)
     if not all(map(libraries.__contains__, map(type, arrays))):
-        return call(builder, as_arrays(builder, arrays), arguments, out)
+        return call(builder, as_arrays(builder, arrays), arguments, out)  # once, since all their types are now known
     key = _key(builder, arrays, arguments, out)
     plan = _plans.get(key)
     if plan is None:

@@ -50,9 +50,9 @@ class _Block(recycling.Block):
         return sys.getrefcount(self._handler) == self._references  # an array refers to its allocator
 
     def address(self) -> int:
-        return int(self.array((self.size, np.uint8)).ctypes.data)  # that array's memory becomes the spare
+        return int(self.array(((self.size,), np.uint8)).ctypes.data)  # that array's memory becomes the spare
 
-    def array(self, layout: tuple[Any, Any]) -> Any:
+    def array(self, layout: tuple[tuple[int, ...], Any]) -> Any:
         shape, dtype = layout
         context = contextvars.Context()  # so that not even an interrupt can leave the allocator current
         context.run(self._set_handler, self._handler)

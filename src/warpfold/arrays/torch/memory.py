@@ -148,8 +148,10 @@ class Tensors(EagerLibrary):
 class _Block(recycling.Block):
     def __init__(self, size: int) -> None:
         super().__init__(size)
-        self._model = _allocator(_CPU, (size,), torch.uint8)()  # results take its dtype and storage, and nothing else
-        self._storage = self._model.untyped_storage()
+        # Results take the model's dtype and storage. It is the one tensor that an idle block counts.
+        self._model = _allocator(_CPU, (size,), torch.uint8)()
+        with torch._C.DisableTorchFunction():  # a mode might keep what it sees, and be counted too
+            self._storage = self._model.untyped_storage()
         self._address, self._idle = self._storage.data_ptr(), self._users()
 
     def _users(self) -> tuple[int, int]:

@@ -6,7 +6,7 @@ from warpfold.kernels.cpu.blocking import blocked
 from warpfold.kernels.cpu.copies import in_copies, over_rows
 from warpfold.kernels.cpu.lines import is_large
 from warpfold.kernels.cpu.patterns import knots
-from warpfold.kernels.cpu.streaming import dwarfs_caches, has_long_rows, is_streamed
+from warpfold.kernels.cpu.streaming import clearly_overflows, has_long_rows, is_streamed
 from warpfold.kernels.schedule import Schedule, Tiling
 from warpfold.kernels.structure import LINE, MAX_STEP, UNROLL, floor_power, slope, widest_item
 from warpfold.program.statement import Statement
@@ -51,7 +51,9 @@ def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
     def wastes_little(wider: int) -> bool:
         if is_seamed:
             return extent >= 64 * wider
-        return extent >= 16 * wider or extent % wider == 0 if is_large(statement) else extent >= wider
+        if not is_large(statement):  # then rows of any length share a kernel, and its loop costs half as much
+            return extent >= wider
+        return extent >= 16 * wider or extent % wider == 0
 
     # Twice as many fill a line, unless a cast narrows the items. More are slower where they gain no streaming.
     if 2 * lanes < whole and wastes_little(whole):
@@ -64,7 +66,7 @@ def _lanes_for_lines(statement: Statement, lanes: int, stride: int) -> int:
 def _would_stream(statement: Statement) -> bool:
     """Directly, and not through a stage."""
     is_long = has_long_rows(statement) and not has_seams(statement)
-    return is_streamed(statement, transposes=False) and (is_long or not dwarfs_caches(statement))
+    return is_streamed(statement, transposes=False) and (is_long or not clearly_overflows(statement))
 
 
 def has_seams(statement: Statement) -> bool:

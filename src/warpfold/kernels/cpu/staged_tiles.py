@@ -49,7 +49,8 @@ def _repays_a_stage(statement: Statement, along: Var) -> bool:
     if not targets.host().streams_slowly:
         return _is_ragged(statement, pitch) and outgrows_caches(statement, NEARLY_FULL)
     competes = rows_compete(main_read(statement).address.terms.get(across, 1))
-    is_short = pitch == across.extent * target.format.size < FEWEST_ALIGNED * LINE  # only a stage aligns such rows
+    # A streamed tile is a line wide. Too few are not aligned, but a stage can join them to the next row's.
+    is_short = pitch == across.extent * target.format.size and pitch // LINE < FEWEST_ALIGNED
     is_irregular = competes or is_short or is_reread(statement) or not is_streamed(statement, transposes=True)
     return is_irregular and outgrows_caches(statement, 0.5)
 

@@ -49,7 +49,7 @@ def has_long_rows(statement: Statement) -> bool:
     length = inner.extent * target.format.size
     if has_whole_lines(target, inner, PIECE) or not targets.host().streams_slowly:
         return length >= PAGE
-    return length >= (3 if dwarfs_caches(statement) else 16) * PAGE
+    return length >= (3 if clearly_overflows(statement) else 16) * PAGE
 
 
 def store_bytes(*, transposes: bool, is_aligned: bool) -> int:
@@ -73,7 +73,7 @@ def fills_lines(phase: Phase, period: int) -> bool:
     return phase.lane.extent * size == LINE and not (is_crowded and targets.host().streams_slowly)
 
 
-def dwarfs_caches(statement: Statement) -> bool:
+def clearly_overflows(statement: Statement) -> bool:
     """Whether it is clearly too large for the caches. Where streams are slow, a small source makes that larger."""
     waits = targets.host().streams_slowly and main_read(statement).span < statement.target.span
     return outgrows_caches(statement, 3 if waits else 1.15)
@@ -81,7 +81,7 @@ def dwarfs_caches(statement: Statement) -> bool:
 
 def staged(schedule: Schedule, walk: Walk, loops: Mapping[Var, Loop], *, transposes: bool) -> Schedule | None:
     """The schedule with tasks that each fill a stage, if that pays."""
-    if not dwarfs_caches(walk.tiling.statement):
+    if not clearly_overflows(walk.tiling.statement):
         return None
     for box in STAGED if transposes else STAGED[:1]:
         shares = walk.in_tasks(loops, box)
