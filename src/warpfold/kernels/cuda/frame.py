@@ -97,7 +97,10 @@ def _emit_thread(
         if (sample := interpolation(body.value)) and box > WARP:
             variables, _ = _variables(indexer, buffers, firsts, place)
             is_steep = evaluator.sampler(sample, Point(variables).or_zero()).climb > 0.85
-            place = where(is_steep, _upright(place, box, _box(template.counters[-1:])), place)
+            width = _box(template.counters[-1:])
+            # Narrower stores would cost more than the loads save. Atomic adds have no such limit.
+            narrow = min(width, 8 if sample.scattered else max(width // 2, 8))
+            place = where(is_steep, _upright(place, box, width, narrow), place)
         variables, is_inside = _variables(indexer, buffers, firsts, place)
         with code.when(is_inside):
             evaluator.tile(Point(variables))
@@ -123,9 +126,8 @@ def _box(counters: Sequence[Counter]) -> int:
     return math.prod([counter.block or 1 for counter in counters if isinstance(counter.block, int)])
 
 
-def _upright(place: Value, box: int, width: int) -> Value:
+def _upright(place: Value, box: int, width: int, narrow: int) -> Value:
     """Places dealt in narrow columns instead of rows. Where a warp turns rows into columns, fewer lines are read."""
-    narrow = max(min(width, 8), width // 2)  # narrower stores would cost more than that saves
     row, column = place >> _log2(narrow) & box // width - 1, place >> _log2(narrow * box // width)
     return row * width + column * narrow + (place & narrow - 1)
 
