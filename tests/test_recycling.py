@@ -168,8 +168,9 @@ def return_memory_when_idle():
     run_in_a_fork(lambda: assert_same(recycled(X), np.roll(X, 1)))
 
 
-def test_memory_goes_back_to_the_system():
-    assert in_new_process(return_memory_when_idle) == ["True"] * 4 + ["0"]
+def test_memory_goes_back_to_the_system(tmp_path):
+    # With an empty cache the warm-up compiles, so LLVM's own pages are in memory before anything is measured.
+    assert in_new_process(return_memory_when_idle, WARPFOLD_CACHE_DIR=str(tmp_path)) == ["True"] * 4 + ["0"]
 
 
 def call_under_a_cap():
